@@ -1,0 +1,1 @@
+"""Layby: a retry service for parked aggregates."""
