@@ -1,0 +1,40 @@
+"""Who may do what, and to which entries."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Role = Literal["viewer", "subscriber", "operator", "admin"]
+Permission = Literal["read_entries", "read", "park", "operate", "administer"]
+
+PERMISSIONS: dict[Role, tuple[Permission, ...]] = {
+    "viewer": ("read_entries", "read"),
+    "subscriber": ("read_entries", "park"),
+    "operator": ("read_entries", "read", "operate"),
+    "admin": ("read_entries", "read", "park", "operate", "administer"),
+}
+
+
+class Scope(Struct, frozen=True):
+    """None means all of them."""
+
+    subscriptions: tuple[str, ...] | None = None
+    tenants: tuple[str, ...] | None = None
+
+    def covers(self, subscription: str, tenant: str | None = None) -> bool:
+        if self.subscriptions is not None and subscription not in self.subscriptions:
+            return False
+        return tenant is None or self.tenants is None or tenant in self.tenants
+
+    def contains(self, other: "Scope") -> bool:
+        pairs = (self.subscriptions, other.subscriptions), (self.tenants, other.tenants)
+        return all(own is None or (its is not None and set(its) <= set(own)) for own, its in pairs)
+
+
+class Caller(Struct, frozen=True):
+    name: str
+    role: Role
+    scope: Scope = Scope()
+
+    def may(self, permission: Permission) -> bool:
+        return permission in PERMISSIONS[self.role]

@@ -1,0 +1,28 @@
+"""Why an operation is turned down. `code` is stable; the message names the cause."""
+
+
+class Refusal(Exception):
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.detail = detail
+
+
+class Invalid(Refusal):
+    """The request makes no sense as it stands."""
+
+
+class NotFound(Refusal):
+    """There is no such thing, or the caller may not see it."""
+
+
+class Conflict(Refusal):
+    """The thing is in a state that rules the request out."""
+
+
+class Stale(Refusal):
+    """The entry has changed since the caller read it."""
+
+
+class Unavailable(Refusal):
+    """The database is away or the node is overloaded: try again shortly."""

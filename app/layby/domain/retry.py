@@ -1,0 +1,42 @@
+"""The retry spec and its backoff arithmetic."""
+
+from datetime import UTC, datetime, timedelta
+
+from msgspec import Struct
+
+NEVER = datetime.max.replace(tzinfo=UTC)
+MILLISECOND = timedelta(milliseconds=1)
+# Doubling 1 ms this often passes the year 9999, so more doublings change nothing.
+_MOST_DOUBLINGS = 64
+
+
+class RetrySpec(Struct, frozen=True, gc=False):
+    max_retries: int = 10
+    min_backoff_ms: int = 180_000
+    claim_ttl_ms: int = 120_000
+    max_backoff_ms: int | None = None
+    jitter: float = 0.0
+
+    def wait_ms(self, retries: int, luck: float = 0.0) -> int:
+        """The wait before the retry that follows `retries` others. `luck`, 0 to 1, spends the jitter."""
+        backoff = self.min_backoff_ms << min(retries, _MOST_DOUBLINGS)
+        if self.max_backoff_ms is not None:
+            backoff = min(backoff, self.max_backoff_ms)
+        backoff += int(backoff * self.jitter * luck)
+        return max(backoff, self.claim_ttl_ms) if retries else backoff
+
+    def next_attempt(self, retries: int, since: datetime, luck: float = 0.0) -> datetime:
+        if retries >= self.max_retries:
+            return NEVER
+        try:
+            return since + self.wait_ms(retries, luck) * MILLISECOND
+        except OverflowError:
+            return NEVER
+
+    def timetable(self, retries: int, first: datetime, most: int) -> list[datetime]:
+        """When the coming retries start if each one fails, given the first. Jitter is left out."""
+        times: list[datetime] = []
+        while first != NEVER and len(times) < most:
+            times.append(first)
+            first = self.next_attempt(retries + len(times), first)
+        return times

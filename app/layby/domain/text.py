@@ -1,0 +1,54 @@
+"""Error text: made storable whatever it holds, and grouped into causes."""
+
+import re
+from functools import lru_cache
+from hashlib import blake2b
+
+REASON_BYTES = 2 * 1024
+DETAIL_BYTES = 32 * 1024
+CUT_MARK = "… [cut]"
+SKIP_ONLY_WORD = "UNRECOVERABLE"
+
+UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_SKIP_ONLY = re.compile(rf"{SKIP_ONLY_WORD}\b")
+_PATTERN_CHARS = 300
+_STATUS = r"\b(?:HTTP|status(?: code)?)[ :=]*[1-5]\d\d\b"
+_VARIABLE = "|".join(
+    [
+        r"\b[a-z]{2,12}://\S+",
+        r"[\w.+-]{1,64}@[\w-]+\.[\w.-]+",
+        r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?=\d|[A-Z][a-z]{2} )",
+        r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6} (?=\d)",
+        r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
+        r"\b[0-9a-f]{8,}\b",
+        r"(?<![\w:])(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}\b",
+        r"(?<![\w.-])[\w.-]*\d[\w-]*",
+    ]
+)
+# An HTTP status is a number that tells causes apart, and so is a digit in a class name like S3Error.
+_TOKEN = re.compile(rf"({_STATUS}|\b[A-Z]\w*(?:Error|Exception)\b)|{_VARIABLE}")
+_RUN = re.compile(r"#(?:[\s,.:/+-]*#)+")
+
+
+def storable(text: str, limit: int) -> str:
+    """At most `limit` bytes of text that PostgreSQL accepts, with a mark where it was cut."""
+    clean = UNSTORABLE.sub("\ufffd", text[: limit + 1])
+    data = clean.encode()
+    if len(data) <= limit:
+        return clean
+    return data[: limit - len(CUT_MARK.encode())].decode(errors="ignore") + CUT_MARK
+
+
+def is_skip_only(reason: str) -> bool:
+    return _SKIP_ONLY.match(reason) is not None
+
+
+def pattern_of(reason: str) -> str:
+    """The reason with its ids, numbers, addresses and times replaced by `#`."""
+    masked = _TOKEN.sub(lambda found: found[1] or "#", reason)
+    return " ".join(_RUN.sub("#", masked).split())[:_PATTERN_CHARS]
+
+
+@lru_cache(maxsize=1024)
+def cause_of(reason: str) -> str:
+    return blake2b(pattern_of(reason).encode(), digest_size=6).hexdigest()

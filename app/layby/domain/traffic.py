@@ -1,0 +1,90 @@
+"""What all nodes share about one subscription's calls: slots, the rate bucket and open breakers."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from layby.domain.retry import MILLISECOND
+from layby.domain.subscription import BreakerSpec, Policy
+
+
+class Share(Struct, frozen=True):
+    held: int
+    wanted: int
+
+
+class OpenBreaker(Struct, frozen=True):
+    since: datetime
+    reason: str
+    probe_after: datetime
+
+
+class Traffic(Struct, frozen=True):
+    shares: dict[str, Share] = field(default_factory=dict)  # by node
+    tokens: float = 0.0
+    refilled_at: datetime | None = None
+    breakers: dict[str, OpenBreaker] = field(default_factory=dict)  # by endpoint
+
+    def held_by(self, node: str) -> int:
+        return self.shares[node].held if node in self.shares else 0
+
+    def open_breakers(self, policy: Policy) -> dict[str, OpenBreaker]:
+        return {
+            url: found for url, found in self.breakers.items() if policy.breaker and url in policy.endpoints
+        }
+
+    def all_open(self, policy: Policy) -> bool:
+        return bool(policy.endpoints) and len(self.open_breakers(policy)) == len(policy.endpoints)
+
+
+def share_slots(
+    traffic: Traffic, limit: int, live: Collection[str], node: str, running: int, wanted: int
+) -> Traffic:
+    """Set how many of the `limit` slots the node holds: its fair part, as far as others have let go of it."""
+    others = {name: share for name, share in traffic.shares.items() if name != node and name in live}
+    if wanted == 0:
+        return replace(traffic, shares=others)
+    # Max-min fairness: the modest get all they want, and the rest split what is left.
+    left, rivals = limit, len(others) + 1
+    for rival_wants in sorted(share.wanted for share in others.values()):
+        if rival_wants * rivals <= left:
+            left, rivals = left - rival_wants, rivals - 1
+    fair = max(1, left // rivals)
+    unheld = limit - sum(share.held for share in others.values())
+    held = max(running, min(wanted, fair, unheld))
+    return replace(traffic, shares=others | {node: Share(held, wanted)})
+
+
+def take_tokens(traffic: Traffic, rate: float, wanted: int, now: datetime) -> tuple[Traffic, int]:
+    """Take up to `wanted` calls from a bucket that holds one second's worth."""
+    capacity = max(rate, 1.0)
+    if traffic.refilled_at is None:
+        tokens = capacity
+    else:
+        now = max(now, traffic.refilled_at)
+        tokens = min(capacity, traffic.tokens + rate * (now - traffic.refilled_at).total_seconds())
+    taken = min(wanted, int(tokens))
+    return (replace(traffic, tokens=tokens - taken, refilled_at=now), taken) if taken else (traffic, 0)
+
+
+def trip(traffic: Traffic, endpoint: str, reason: str, spec: BreakerSpec, now: datetime) -> Traffic:
+    """Open a breaker, or keep it open. The longer an outage has lasted, the rarer the probes."""
+    since = traffic.breakers[endpoint].since if endpoint in traffic.breakers else now
+    cooldown = max(spec.cooldown_ms * MILLISECOND, min((now - since) / 2, spec.max_cooldown_ms * MILLISECOND))
+    return replace(
+        traffic, breakers=traffic.breakers | {endpoint: OpenBreaker(since, reason, now + cooldown)}
+    )
+
+
+def close(traffic: Traffic, endpoint: str) -> Traffic:
+    return replace(
+        traffic, breakers={url: found for url, found in traffic.breakers.items() if url != endpoint}
+    )
+
+
+def start_probe(traffic: Traffic, endpoint: str, until: datetime) -> Traffic:
+    """Keep every node from probing again until this probe has ended, or must have."""
+    probed = replace(traffic.breakers[endpoint], probe_after=until)
+    return replace(traffic, breakers=traffic.breakers | {endpoint: probed})

@@ -1,0 +1,199 @@
+"""Hedging: race further attempts against a slow or failed one, and keep the first good answer."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from dataclasses import dataclass
+from inspect import isawaitable
+from typing import Any, Generic, Literal, TypeVar
+
+T = TypeVar("T")
+
+WAIT_FOR_OUTCOME = -1.0
+LONGEST_DELAY = 24 * 60 * 60.0
+MOST_HEDGED_ATTEMPTS = 10
+
+Verdict = Literal["accepted", "handled", "crashed"]
+
+
+@dataclass(slots=True)
+class Attempt:
+    """Number 0 is the primary. `properties` is this attempt's own copy of the caller's."""
+
+    number: int
+    properties: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Outcome(Generic[T]):
+    value: T | None = None
+    error: BaseException | None = None
+
+
+@dataclass(slots=True)
+class Report(Generic[T]):
+    """One answer, as judged: `accepted` wins, `handled` calls for another attempt, `crashed` raised."""
+
+    name: str
+    attempt: int
+    duration: float
+    verdict: Verdict
+    outcome: Outcome[T]
+
+
+Action = Callable[[Attempt], Awaitable[T]]
+
+
+def any_failure(outcome: Outcome[Any]) -> bool:
+    return outcome.error is not None and not isinstance(outcome.error, asyncio.CancelledError)
+
+
+@dataclass(slots=True)
+class Hedging(Generic[T]):
+    """The strategy's options; `execute` runs one race. Delays are in seconds.
+
+    `action_generator` gives the action for each hedge, at once or awaited; None ends hedging.
+    `delay_generator` gives the wait before the hedge with that number; None falls back on `delay`.
+    """
+
+    name: str = "hedging"
+    should_handle: Callable[[Outcome[T]], bool] = any_failure
+    max_hedged_attempts: int = 1
+    delay: float = 2.0
+    action_generator: Callable[[Attempt], Action[T] | Awaitable[Action[T] | None] | None] | None = None
+    delay_generator: Callable[[int], float | None] | None = None
+    on_hedging: Callable[[Attempt], object] | None = None
+    on_report: Callable[[Report[T]], object] | None = None
+
+    def __post_init__(self) -> None:
+        problems = []
+        if not isinstance(self.name, str) or not self.name.strip():
+            problems.append("name must not be blank")
+        if not callable(self.should_handle):
+            problems.append("should_handle must be a function")
+        if (
+            type(self.max_hedged_attempts) is not int
+            or not 0 < self.max_hedged_attempts <= MOST_HEDGED_ATTEMPTS
+        ):
+            problems.append(f"max_hedged_attempts must be a whole number from 1 to {MOST_HEDGED_ATTEMPTS}")
+        if not isinstance(self.delay, int | float) or not (
+            0 <= self.delay <= LONGEST_DELAY or self.delay == WAIT_FOR_OUTCOME
+        ):
+            problems.append("delay must be from 0 seconds to a day, or WAIT_FOR_OUTCOME")
+        if problems:
+            raise ValueError("; ".join(problems))
+
+    async def execute(self, action: Action[T], properties: MutableMapping[str, Any] | None = None) -> T:
+        """Return or raise what the winner did. No attempt outlives the call."""
+        race = _Race(self, action, properties or {})
+        try:
+            winner, outcome = await race.run()
+        finally:
+            await race.end()
+        if properties is not None:
+            properties.clear()
+            properties.update(winner.properties)
+        if outcome.error is not None:
+            raise outcome.error
+        return outcome.value  # type: ignore[return-value]
+
+
+class _Race(Generic[T]):
+    def __init__(self, options: Hedging[T], action: Action[T], properties: Mapping[str, Any]) -> None:
+        self.options = options
+        self.action = action
+        self.properties = properties
+        self.loop = asyncio.get_running_loop()
+        self.tasks: list[asyncio.Task[None]] = []
+        self.answers: deque[tuple[Attempt, Outcome[T], float]] = deque()
+        self.may_hedge = True
+        self.hedge_now = False
+        self.timer: asyncio.TimerHandle | None = None
+        self.news: asyncio.Future[None] | None = None
+
+    async def run(self) -> tuple[Attempt, Outcome[T]]:
+        self.start(self.action, Attempt(0, dict(self.properties)))
+        judged = 0
+        last: tuple[Attempt, Outcome[T]] | None = None
+        while True:
+            if self.answers:
+                attempt, outcome, duration = self.answers.popleft()
+                judged, last = judged + 1, (attempt, outcome)
+                if self.acceptable(attempt, outcome, duration):
+                    return last
+                self.hedge_now = True
+                if any(not self.options.should_handle(waiting) for _, waiting, _ in self.answers):
+                    continue
+            if self.may_hedge and self.hedge_now:
+                await self.hedge()
+            elif last is not None and judged == len(self.tasks) and not self.may_hedge:
+                return last
+            elif not self.answers:
+                self.news = self.loop.create_future()
+                await self.news
+
+    def acceptable(self, attempt: Attempt, outcome: Outcome[T], duration: float) -> bool:
+        handled = self.options.should_handle(outcome)
+        if self.options.on_report is not None:
+            verdict: Verdict = "crashed" if any_failure(outcome) else "handled" if handled else "accepted"
+            self.options.on_report(Report(self.options.name, attempt.number, duration, verdict, outcome))
+        return not handled
+
+    async def hedge(self) -> None:
+        attempt = Attempt(len(self.tasks), dict(self.properties))
+        generate = self.options.action_generator
+        generated = self.action if generate is None else generate(attempt)
+        action = await generated if isawaitable(generated) else generated
+        if action is None:
+            self.may_hedge = False
+            return
+        if self.options.on_hedging is not None:
+            self.options.on_hedging(attempt)
+        self.start(action, attempt)
+
+    def start(self, action: Action[T], attempt: Attempt) -> None:
+        self.tasks.append(self.loop.create_task(self.attempt(action, attempt)))
+        if self.timer is not None:
+            self.timer.cancel()
+        self.hedge_now = False
+        self.may_hedge = attempt.number < self.options.max_hedged_attempts
+        if not self.may_hedge:
+            return
+        generate = self.options.delay_generator
+        delay = None if generate is None else generate(attempt.number + 1)
+        if delay is None:
+            delay = self.options.delay
+        if delay > 0:
+            self.timer = self.loop.call_later(delay, self.delay_passed)
+        elif delay == 0:
+            self.hedge_now = True
+
+    async def attempt(self, action: Action[T], attempt: Attempt) -> None:
+        started = self.loop.time()
+        try:
+            outcome = Outcome(await action(attempt))
+        except (Exception, asyncio.CancelledError) as error:
+            outcome = Outcome(error=error)
+        self.answers.append((attempt, outcome, self.loop.time() - started))
+        self.wake()
+
+    def delay_passed(self) -> None:
+        self.hedge_now = True
+        self.wake()
+
+    def wake(self) -> None:
+        if self.news is not None and not self.news.done():
+            self.news.set_result(None)
+
+    async def end(self) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
+        losers = [task for task in self.tasks if task.cancel()]
+        interrupted = None
+        while not all(task.done() for task in losers):
+            try:
+                await asyncio.wait(losers)
+            except asyncio.CancelledError as cancellation:
+                interrupted = cancellation
+        if interrupted is not None:
+            raise interrupted
