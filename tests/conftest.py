@@ -1,0 +1,94 @@
+"""Fixtures for every test: a real PostgreSQL, real Layby processes and a real subscriber."""
+
+import uuid
+from contextlib import ExitStack, closing
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import waiting  # noqa: E402
+from tests.support.node import Node  # noqa: E402
+from tests.support.postgres import Postgres  # noqa: E402
+from tests.support.subscriber import Subscriber  # noqa: E402
+
+NODES = pytest.StashKey[list]()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def template_url(postgres):
+    """A migrated database that is only ever copied."""
+    from layby.store.migrate import migrate
+
+    url = postgres.create_database()
+    migrate(url)
+    return url
+
+
+@pytest.fixture
+def empty_database_url(postgres):
+    url = postgres.create_database()
+    yield url
+    postgres.drop_database(url)
+
+
+@pytest.fixture
+def database_url(postgres, template_url):
+    url = postgres.create_database(template_url)
+    yield url
+    postgres.drop_database(url)
+
+
+@pytest.fixture
+def start_node(request, tmp_path, database_url):
+    """`start_node(role="api", lease_ttl_ms=1000)`: a node on this test's database, unless given another."""
+    with ExitStack() as stack:
+
+        def start(database_url=database_url, wait=True, **options):
+            node = Node(tmp_path / f"node-{uuid.uuid4().hex[:6]}", database_url, **options)
+            stack.enter_context(closing(node))
+            request.node.stash.setdefault(NODES, []).append(node)
+            return node.start(wait)
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def layby(postgres, template_url, tmp_path_factory):
+    """One node for all the tests that leave it running. Each keeps to its own subscription: see `name`."""
+    with Node(tmp_path_factory.mktemp("layby"), postgres.create_database(template_url)) as node:
+        yield node
+
+
+@pytest.fixture
+def name():
+    """A subscription name that no other test uses."""
+    return f"sub-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def subscriber():
+    with Subscriber() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def eventually():
+    return waiting.eventually
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Show the end of each node's log beside a failure."""
+    report = yield
+    if report.failed:
+        fixtures = getattr(item, "funcargs", {}).values()
+        for node in [*item.stash.get(NODES, []), *(each for each in fixtures if isinstance(each, Node))]:
+            report.sections.append((f"log of {node.url}", node.log[-4000:]))
+    return report
