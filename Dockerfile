@@ -1,0 +1,20 @@
+FROM python:3.13-slim AS build
+RUN pip install --no-cache-dir 'uv>=0.13,<0.14'
+ENV UV_PROJECT_ENVIRONMENT=/opt/layby UV_COMPILE_BYTECODE=1 UV_PYTHON_DOWNLOADS=never
+WORKDIR /src
+# The dependencies first, in a layer that outlives changes to the source.
+COPY pyproject.toml uv.lock ./
+RUN uv sync --frozen --no-dev --no-install-workspace
+COPY . .
+RUN uv sync --frozen --no-dev --no-editable
+
+FROM python:3.13-slim
+RUN useradd --system --uid 10001 --user-group layby && install -d -o layby -g layby -m 0700 /data
+COPY --from=build /opt/layby /opt/layby
+ENV PATH=/opt/layby/bin:$PATH LAYBY_DATA_DIR=/data
+USER 10001
+EXPOSE 8080
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
+    CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8080/readyz', timeout=4)"]
+ENTRYPOINT ["layby"]
+CMD ["serve", "--host", "0.0.0.0", "--port", "8080"]
