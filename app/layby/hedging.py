@@ -122,7 +122,7 @@ class _Race(Generic[T]):
                 if self.acceptable(attempt, outcome, duration):
                     return last
                 self.hedge_now = True
-                if any(not self.options.should_handle(waiting) for _, waiting, _ in self.answers):
+                if self.winner_waiting():
                     continue
             if self.may_hedge and self.hedge_now:
                 await self.hedge()
@@ -139,6 +139,9 @@ class _Race(Generic[T]):
             self.options.on_report(Report(self.options.name, attempt.number, duration, verdict, outcome))
         return not handled
 
+    def winner_waiting(self) -> bool:
+        return any(not self.options.should_handle(outcome) for _, outcome, _ in self.answers)
+
     async def hedge(self) -> None:
         attempt = Attempt(len(self.tasks), dict(self.properties))
         generate = self.options.action_generator
@@ -146,6 +149,8 @@ class _Race(Generic[T]):
         action = await generated if isawaitable(generated) else generated
         if action is None:
             self.may_hedge = False
+            return
+        if self.winner_waiting():  # it came while the generator was awaited
             return
         if self.options.on_hedging is not None:
             self.options.on_hedging(attempt)
