@@ -4,6 +4,7 @@ import uuid
 from contextlib import ExitStack, closing
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -13,6 +14,12 @@ from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.subscriber import Subscriber  # noqa: E402
 
 NODES = pytest.StashKey[list]()
+
+# The same examples on every run, and no failures from a busy machine.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

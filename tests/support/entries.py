@@ -1,0 +1,36 @@
+"""Domain values for tests that need no database."""
+
+from datetime import UTC, datetime, timedelta
+
+from msgspec.structs import replace
+
+from layby.domain import parking
+from layby.domain.entry import Ref
+from layby.domain.operating import By
+from layby.domain.points import Point
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+REF = Ref("shop", "order", "acme", "o-17")
+ALICE = By("alice", "a note")
+SKIP_ONLY = "UNRECOVERABLE: no longer retained"
+
+
+def after(ms):
+    return NOW + timedelta(milliseconds=ms)
+
+
+def a_point(point):
+    return point if isinstance(point, Point) else Point(point)
+
+
+def a_park(point=5, **fields):
+    return parking.Park("billing", REF, a_point(point), "subscriber", **{"reason": "first", **fields})
+
+
+def an_entry(start=5, through=None, **fields):
+    entry = parking.park(None, a_park(start), NOW)[1].entry
+    return replace(entry, through=a_point(through or start), **fields)
+
+
+def kinds(change):
+    return [event["kind"] for event in change.events]
