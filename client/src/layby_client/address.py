@@ -1,0 +1,27 @@
+"""Where Layby is, and the token for it: as given, from the environment, or from a local `layby serve`."""
+
+import os
+from pathlib import Path
+
+
+def find(url: str | None, token: str | None) -> tuple[str, str]:
+    folder = Path(os.environ.get("LAYBY_DATA_DIR") or "~/.local/share/layby").expanduser()
+    url = (url or os.environ.get("LAYBY_URL") or _read(folder / "url")).strip().rstrip("/")
+    if not url:
+        raise ValueError(f"No Layby found: pass a url, set LAYBY_URL, or run `layby serve` on {folder}")
+    if not url.lower().startswith(("http://", "https://")):
+        raise ValueError("Layby's url must start with http:// or https://")
+
+    token = token or os.environ.get("LAYBY_TOKEN")
+    if not token and url == _read(folder / "url").rstrip("/"):  # The local token goes to no other server.
+        token = os.environ.get("LAYBY_ADMIN_TOKEN") or _read(folder / "admin-token")
+    token = (token or "").strip()
+    if not token:
+        raise ValueError("No token for Layby: pass a token or set LAYBY_TOKEN")
+    if not (token.isascii() and token.isprintable()):
+        raise ValueError("Layby's token holds a character that can't go in a header")
+    return url, token
+
+
+def _read(path: Path) -> str:
+    return path.read_text().strip() if path.exists() else ""

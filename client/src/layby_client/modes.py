@@ -1,0 +1,111 @@
+"""Lets each rule be written once, as a coroutine, and be offered both blocking and async.
+
+A `Blocking` object's coroutines block where an `Awaiting` one's would suspend, so they run to their end in
+one step, with no event loop.
+"""
+
+import asyncio
+import functools
+import inspect
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import suppress
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Mode:
+    async def _sleep(self, seconds: float) -> None:
+        raise NotImplementedError
+
+    async def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+
+class Blocking(Mode):
+    async def _sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if inspect.isawaitable(result):  # Its work hasn't run, so it must not pass for done.
+            raise _async_in_blocking(function)
+        return result
+
+
+class Awaiting(Mode):
+    async def _sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+
+def require_blocking(*functions: Callable[..., Any]) -> None:
+    for function in functions:
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            raise _async_in_blocking(function)
+
+
+def _async_in_blocking(function: object) -> TypeError:
+    return TypeError(f"{function!r} is async: use AsyncLayby, AsyncGate and AsyncReceiver")
+
+
+def run_now(work: Awaitable[T]) -> T:
+    try:
+        work.__await__().send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    raise RuntimeError("A blocking call tried to suspend")
+
+
+class operation(Generic[P, T]):
+    """A coroutine method that is a plain method on a `Blocking` object."""
+
+    def __init__(self, method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> None:
+        @functools.wraps(method)
+        def blocking(*args: Any, **kwargs: Any) -> T:
+            return run_now(method(*args, **kwargs))
+
+        self._awaiting, self._blocking, self.__doc__ = method, blocking, method.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: Blocking, owner: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, instance: Awaiting, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        return _bind(self._blocking if issubclass(owner, Blocking) else self._awaiting, instance)
+
+
+class listing(Generic[P, T]):
+    """A method that gives an async iterator, or a plain iterator on a `Blocking` object."""
+
+    def __init__(self, method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> None:
+        @functools.wraps(method)
+        def blocking(*args: Any, **kwargs: Any) -> Iterator[T]:
+            items = method(*args, **kwargs)
+            with suppress(StopAsyncIteration):
+                while True:
+                    yield run_now(anext(items))
+
+        self._awaiting, self._blocking, self.__doc__ = method, blocking, method.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: Blocking, owner: type) -> Callable[P, Iterator[T]]: ...
+    @overload
+    def __get__(self, instance: Awaiting, owner: type) -> Callable[P, AsyncIterator[T]]: ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        return _bind(self._blocking if issubclass(owner, Blocking) else self._awaiting, instance)
+
+
+def _bind(function: Callable[..., Any], instance: object) -> Callable[..., Any]:
+    return function if instance is None else MethodType(function, instance)
