@@ -1,5 +1,6 @@
 """A small process that cleans up after Layby, however Layby ends."""
 
+import os
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ class Watcher:
     def __init__(self, remove: Sequence[Path], inherit: Sequence[int]) -> None:
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _SCRIPT, "layby-watcher", *remove],
+            env={"PATH": os.defpath},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
