@@ -1,5 +1,6 @@
 """Exactly once and in order, for effects in PostgreSQL."""
 
+import inspect
 from typing import Any, ClassVar
 
 from layby_client.events import Event
@@ -31,7 +32,8 @@ class Guard:
         self._subscription = subscription
 
     def admit(self, cursor: Any, event: Event[object]) -> bool:
-        cursor.execute(_ADVANCE, self._row(cursor, event))
+        if inspect.isawaitable(cursor.execute(_ADVANCE, self._row(cursor, event))):
+            raise RuntimeError("An async cursor needs admit_async")
         return _advanced(cursor)
 
     async def admit_async(self, cursor: Any, event: Event[object]) -> bool:
@@ -48,5 +50,5 @@ class Guard:
 
 def _advanced(cursor: Any) -> bool:
     if cursor.rowcount not in (0, 1):
-        raise RuntimeError("The guard's statement hasn't run: an async cursor needs admit_async")
+        raise RuntimeError("The guard needs the row count at once, so it can't run in a pipeline")
     return bool(cursor.rowcount)

@@ -1,0 +1,94 @@
+"""A consumer of NATS JetStream, with a subject for each order. Aggregates are replayed by stream sequence."""
+
+import asyncio
+import json
+import os
+from contextlib import suppress
+
+import nats
+import shop
+from nats.js.api import ConsumerConfig, DeliverPolicy
+from nats.js.errors import NotFoundError
+from psycopg_pool import AsyncConnectionPool
+
+from layby_client import AsyncGate, AsyncLayby, AsyncReceiver, Event, Expired, Guard, Ref
+
+STREAM = "orders"
+client = nats.NATS()
+jetstream = client.jetstream()
+pool = AsyncConnectionPool(shop.DATABASE_URL, min_size=1, max_size=8, open=False)
+guard = Guard(shop.SUBSCRIPTION)
+
+
+def wrap(message, sequence):
+    order = Ref("order", message.subject.removeprefix("orders."))
+    # Parsing is left to the handler, so that a message that isn't JSON is parked like any other failure.
+    return Event(order, message.data, position=sequence, partition=0)
+
+
+async def handle(event):
+    """The one handler, for live events and replays alike."""
+    purchase = json.loads(event.data)
+    async with pool.connection() as connection, connection.cursor() as cursor:  # One transaction.
+        if await guard.admit_async(cursor, event):
+            await cursor.execute(shop.ADD_LINE, (event.ref.id, purchase["line"], purchase["sku"]))
+            if not cursor.rowcount:
+                raise LookupError(f"{purchase['sku']} has no price")
+
+
+async def read(replay):
+    sequence = replay.from_position
+    while True:
+        message = None
+        with suppress(NotFoundError):
+            message = await jetstream.get_msg(STREAM, sequence, f"orders.{replay.ref.id}", next=True)
+        # JetStream passes silently over what retention has dropped. Asking afterwards leaves no gap.
+        oldest = (await jetstream.stream_info(STREAM)).state.first_seq
+        if oldest > sequence:
+            raise Expired(f"the stream now starts at {oldest}, after {sequence}")
+        if message is None:
+            return
+        yield wrap(message, message.seq)
+        sequence = message.seq + 1
+
+
+async def consume():
+    gate = AsyncGate(AsyncLayby(), shop.SUBSCRIPTION, handle, tries=1)  # A price won't turn up at once.
+    async with pool.connection() as connection:
+        [position] = await (await connection.execute("SELECT position FROM checkpoint")).fetchone()
+    # Our own checkpoint, not acks: JetStream redelivers unacknowledged messages after newer ones.
+    config = ConsumerConfig(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=position + 1)
+    messages = await jetstream.subscribe("orders.*", stream=STREAM, config=config, ordered_consumer=True)
+    async for message in messages.messages:
+        position = message.metadata.sequence.stream
+        await gate.process(wrap(message, position))
+        if position % shop.BATCH == 0 or not message.metadata.num_pending:
+            async with pool.connection() as connection:
+                await connection.execute("UPDATE checkpoint SET position = %s", [position])
+
+
+async def receive(port):
+    with AsyncReceiver(read, handle, os.environ["WEBHOOK_SECRET"]).serve(port):
+        await asyncio.Event().wait()
+
+
+async def write(start, stop):
+    for order, line, sku in shop.purchases(start, stop):
+        await jetstream.publish(f"orders.{order}", json.dumps({"line": line, "sku": sku}).encode())
+
+
+async def setup():
+    await jetstream.add_stream(name=STREAM, subjects=["orders.*"])
+    async with pool.connection() as connection:
+        await connection.execute(shop.SCHEMA)
+
+
+async def main(command, **arguments):
+    await client.connect(os.environ["NATS_URL"])
+    commands = {"setup": setup, "write": write, "consume": consume, "receive": receive}
+    async with pool, client:
+        await commands[command](**arguments)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(**vars(shop.arguments(__doc__))))

@@ -1,0 +1,42 @@
+"""What the two examples share: the orders they write, the read model they build, and their command line.
+
+The read model prices each order line. It fails on a product that has no price yet, until one is added.
+"""
+
+import argparse
+import os
+
+from layby_client import Guard
+
+DATABASE_URL = os.environ["DATABASE_URL"]
+SUBSCRIPTION = "order-lines"
+ORDERS, PRODUCTS = 200, 97
+BATCH = 200
+
+SCHEMA = f"""
+    {Guard.SCHEMA};
+    CREATE TABLE IF NOT EXISTS checkpoint AS SELECT 0::bigint AS position;
+    CREATE TABLE IF NOT EXISTS prices AS
+        SELECT 'sku-' || n AS sku, 100 + n AS cents FROM generate_series(0, {PRODUCTS - 1}) n;
+    -- No unique key: only the guard keeps a line from being added twice.
+    CREATE TABLE IF NOT EXISTS order_lines (id bigserial, order_id text, line int, cents int);
+"""
+ADD_LINE = "INSERT INTO order_lines (order_id, line, cents) SELECT %s, %s, cents FROM prices WHERE sku = %s"
+
+
+def purchases(start, stop):
+    """(order, line, sku) for the shop's purchases numbered start to stop."""
+    for n in range(start, stop):
+        yield n % ORDERS, n // ORDERS + 1, f"sku-{n % PRODUCTS}"
+
+
+def arguments(description):
+    parser = argparse.ArgumentParser(description=description)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("setup", help="create the source and the read model")
+    write = commands.add_parser("write", help="append the purchases numbered START to STOP")
+    write.add_argument("start", type=int)
+    write.add_argument("stop", type=int)
+    commands.add_parser("consume", help="follow the source")
+    commands.add_parser("receive", help="answer Layby's callbacks").add_argument("port", type=int)
+    return parser.parse_args()
