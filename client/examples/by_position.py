@@ -68,7 +68,7 @@ async def consume():
 
 
 async def receive(port):
-    with AsyncReceiver(read, handle, os.environ["WEBHOOK_SECRET"]).serve(port):
+    with AsyncReceiver(read, handle, shop.SECRET).serve(port):
         await asyncio.Event().wait()
 
 
@@ -77,7 +77,8 @@ async def write(start, stop):
         await jetstream.publish(f"orders.{order}", json.dumps({"line": line, "sku": sku}).encode())
 
 
-async def setup():
+async def setup(port):
+    shop.register(port)
     await jetstream.add_stream(name=STREAM, subjects=["orders.*"])
     async with pool.connection() as connection:
         await connection.execute(shop.SCHEMA)

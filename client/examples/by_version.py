@@ -1,6 +1,5 @@
 """A projection over an `eventsourcing` event store on PostgreSQL. Aggregates are replayed by version."""
 
-import os
 import threading
 import time
 from uuid import NAMESPACE_URL, UUID, uuid5
@@ -70,7 +69,7 @@ def consume():
 
 
 def receive(port):
-    with Receiver(read, handle, os.environ["WEBHOOK_SECRET"]).serve(port):
+    with Receiver(read, handle, shop.SECRET).serve(port):
         threading.Event().wait()
 
 
@@ -87,7 +86,8 @@ def write(start, stop):
     store.save(*orders.values())
 
 
-def setup():
+def setup(port):
+    shop.register(port)
     with pool.connection() as connection:
         connection.execute(shop.SCHEMA)
 

@@ -6,9 +6,10 @@ The read model prices each order line. It fails on a product that has no price y
 import argparse
 import os
 
-from layby_client import Guard
+from layby_client import Guard, Layby
 
 DATABASE_URL = os.environ["DATABASE_URL"]
+SECRET = os.environ["WEBHOOK_SECRET"]
 SUBSCRIPTION = "order-lines"
 ORDERS, PRODUCTS = 200, 97
 BATCH = 200
@@ -30,10 +31,18 @@ def purchases(start, stop):
         yield n % ORDERS, n // ORDERS + 1, f"sku-{n % PRODUCTS}"
 
 
+def register(port):
+    """Have Layby call a receiver on this machine, with backoffs short enough to watch."""
+    with Layby() as layby:
+        spec = {"min_backoff_ms": 1000, "claim_ttl_ms": 5000}
+        layby.put_subscription(SUBSCRIPTION, f"http://127.0.0.1:{port}/", secret=SECRET, retry_spec=spec)
+
+
 def arguments(description):
     parser = argparse.ArgumentParser(description=description)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("setup", help="create the source and the read model")
+    setup = commands.add_parser("setup", help="create the source, the read model and the subscription")
+    setup.add_argument("port", type=int, help="where the receiver will listen")
     write = commands.add_parser("write", help="append the purchases numbered START to STOP")
     write.add_argument("start", type=int)
     write.add_argument("stop", type=int)
