@@ -1,6 +1,7 @@
 """How a retry ends, and what that does to its entry."""
 
 from datetime import datetime
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -61,7 +62,7 @@ class Retry(Struct, frozen=True, gc=False):
 def settle(entry: Entry, retry: Retry, now: datetime) -> Change | None:
     """Apply an answer to the entry as it stands. Nothing happens unless it still carries the claim."""
     asked, answer = retry.asked, retry.answer
-    if entry.claim is None or asked.claim is None or entry.claim.id != asked.claim.id:
+    if entry.claim is None or entry.claim.id != asked.claim_id:
         return None
     event = _retried(asked) | {"attempts": retry.attempts}
     if isinstance(answer, Abandoned):
@@ -160,5 +161,5 @@ def _put_back(entry: Entry) -> Request | None:
     return entry.request or (Request("retry") if entry.claim.requested else None)
 
 
-def _end_claim(entry: Entry, event: Event, detail: str | None = None, **fields: object) -> Change:
-    return revise(entry, OWNER, event, detail=detail, claim=None, **fields)
+def _end_claim(entry: Entry, event: Event, **fields: Any) -> Change:
+    return revise(entry, OWNER, event, claim=None, **fields)

@@ -83,6 +83,10 @@ class Entry(Struct, frozen=True, gc=False):
     def holds_more(self) -> bool:
         return self.through.rank > self.start.rank
 
+    @property
+    def claim_id(self) -> str | None:
+        return None if self.claim is None else self.claim.id
+
     def spec(self, subscription: Subscription) -> RetrySpec:
         return self.retry_spec or subscription.policy.retry_spec
 

@@ -1,5 +1,6 @@
 """Error text: made storable whatever it holds, and grouped into causes."""
 
+import json
 import re
 from functools import lru_cache
 from hashlib import blake2b
@@ -37,6 +38,13 @@ def storable(text: str, limit: int) -> str:
     if len(data) <= limit:
         return clean
     return data[: limit - len(CUT_MARK.encode())].decode(errors="ignore") + CUT_MARK
+
+
+def error_text(value: object, limit: int) -> str:
+    """Whatever JSON value came as a reason or a detail, as storable text."""
+    if value is None:
+        return ""
+    return storable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), limit)
 
 
 def is_skip_only(reason: str) -> bool:

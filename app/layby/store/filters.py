@@ -1,0 +1,99 @@
+"""Which entries a list, a count or a bulk operation is about."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, FromClause, Integer, case, func, or_
+
+from layby.domain.access import Scope
+from layby.domain.retry import NEVER
+from layby.domain.state import State
+from layby.store.tables import KEY_COLUMNS, entries, subscriptions
+
+
+class Filter(Struct, frozen=True):
+    scope: Scope = Scope()
+    subscription: str | None = None
+    context: str | None = None
+    aggregate: str | None = None
+    tenant: str | None = None
+    aggregate_id: str | None = None
+    partition: tuple[int, ...] = ()
+    state: tuple[State, ...] = ()
+    cause: str | None = None
+    q: str | None = None
+    due_at: datetime | None = None
+
+    @property
+    def searches(self) -> bool:
+        """No index answers these, so they may read every entry."""
+        return bool(self.q or self.cause)
+
+
+WITH_SUBSCRIPTION = entries.join(subscriptions, subscriptions.c.name == entries.c.subscription)
+
+# The one rule that SQL restates, so that a million entries can be counted by it: see `state_of`.
+STATE = case(
+    (entries.c.claim_expires_at > func.now(), "retrying"),
+    (entries.c.request.is_not(None), "requested"),
+    (entries.c.skip_only, "expired"),
+    (entries.c.recoverable == "unrecoverable", "unrecoverable"),
+    (entries.c.next_attempt_at == NEVER, "exhausted"),
+    (
+        entries.c.next_attempt_at.is_(None)
+        & (
+            entries.c.retries
+            >= func.coalesce(
+                entries.c.retry_spec["max_retries"].astext.cast(Integer), subscriptions.c.max_retries
+            )
+        ),
+        "exhausted",
+    ),
+    (subscriptions.c.paused, "paused"),
+    (~subscriptions.c.has_endpoint, "no_endpoint"),
+    (entries.c.next_attempt_at.is_(None), "pending"),
+    (entries.c.next_attempt_at <= func.now(), "due"),
+    else_="scheduled",
+)
+
+
+def in_scope(table: FromClause, scope: Scope) -> Iterator[ColumnElement[bool]]:
+    if scope.subscriptions is not None:
+        yield table.c.subscription.in_(scope.subscriptions)
+    if scope.tenants is not None:
+        yield table.c.tenant.in_(scope.tenants)
+
+
+def subscription_conditions(where: Filter) -> Iterator[ColumnElement[bool]]:
+    if where.scope.subscriptions is not None:
+        yield subscriptions.c.name.in_(where.scope.subscriptions)
+    if where.subscription is not None:
+        yield subscriptions.c.name == where.subscription
+
+
+def ref_conditions(table: FromClause, where: Filter) -> Iterator[ColumnElement[bool]]:
+    yield from in_scope(table, where.scope)
+    for name in KEY_COLUMNS:
+        if (value := getattr(where, name)) is not None:
+            yield table.c[name] == value
+
+
+def conditions(where: Filter) -> Iterator[ColumnElement[bool]]:
+    """A filter by state needs the entry's subscription in the query."""
+    yield from ref_conditions(entries, where)
+    if where.partition:
+        yield entries.c.partition.in_(where.partition)
+    if where.state:
+        yield STATE.in_(where.state)
+    if where.cause:
+        yield entries.c.cause == where.cause
+    if where.q:
+        texts = entries.c.reason, entries.c.aggregate_id.collate("default")
+        yield or_(*(column.icontains(where.q, autoescape=True) for column in texts))
+    if where.due_at is not None:
+        yield entries.c.next_attempt_at.is_(None) | (entries.c.next_attempt_at <= where.due_at)
+
+
+def source(where: Filter) -> FromClause:
+    return WITH_SUBSCRIPTION if where.state else entries

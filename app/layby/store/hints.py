@@ -1,0 +1,64 @@
+"""Hints that there is new work, so that owners look sooner. Losing one only costs a scan interval."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from sqlalchemy import text
+
+from layby.domain.errors import Unavailable
+from layby.store.database import Database, connect_options
+
+BULK = "*bulk"  # not a subscription's name
+# Hints are gathered for this long, so that a storm of parks is scanned in batches.
+GATHER_SECONDS = 0.025
+
+_NOTIFY = text(
+    "SELECT pg_notify('layby', :node || ' ' || topic) FROM unnest(CAST(:topics AS text[])) AS topic"
+)
+
+
+class Hints:
+    """Sent outside the writing transaction: NOTIFY would make all commits take turns."""
+
+    def __init__(self, database: Database, node: str) -> None:
+        self.on_hint: Callable[[str], None] = lambda topic: None
+        self._database = database
+        self._node = node
+        self._topics: set[str] = set()
+        self._waiting = asyncio.Event()
+
+    def give(self, topic: str) -> None:
+        self._topics.add(topic)
+        self._waiting.set()
+
+    async def send(self) -> None:
+        while await self._waiting.wait():
+            topics, self._topics = self._topics, set()
+            self._waiting.clear()
+            for topic in topics:
+                self.on_hint(topic)
+            with suppress(Unavailable):
+                async with self._database.transaction() as tx:
+                    await tx.run(_NOTIFY, node=self._node, topics=list(topics))
+            await asyncio.sleep(GATHER_SECONDS)
+
+    async def listen(self) -> None:
+        engine = self._database.engine
+        options: dict[str, Any] = engine.url.translate_connect_args(
+            username="user", database="dbname"
+        ) | dict(engine.url.query)
+        while True:
+            with suppress(psycopg.Error):
+                connecting = psycopg.AsyncConnection.connect(
+                    autocommit=True, **options, **connect_options(engine.url)
+                )
+                async with await connecting as connection:
+                    await connection.execute("LISTEN layby")
+                    async for notice in connection.notifies():
+                        sender, _, topic = notice.payload.rpartition(" ")
+                        if sender != self._node:
+                            self.on_hint(topic)
+            await asyncio.sleep(1)

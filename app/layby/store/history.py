@@ -1,0 +1,120 @@
+"""History: written with each change, read by entry or by ending, and pruned."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, func, literal, select, text, tuple_
+
+from layby.domain.access import Scope
+from layby.domain.entry import Change, Event
+from layby.domain.errors import NotFound
+from layby.store import notices
+from layby.store.database import Transaction, as_json
+from layby.store.filters import Filter, in_scope, ref_conditions
+from layby.store.rows import key_fields
+from layby.store.tables import KEY_COLUMNS, Id, entries, history
+
+PRUNE_BATCH = 5_000
+
+_COLUMNS = ", ".join(("entry_id", "revision", *KEY_COLUMNS, "actor", "ending", "events"))
+_RECORD = text(f"""
+    WITH noticed AS ({notices.RAISE})
+    INSERT INTO history ({_COLUMNS})
+    SELECT {_COLUMNS} FROM json_populate_recordset(CAST(NULL AS history), CAST(:rows AS json))""")
+_PRUNE = text("""
+    DELETE FROM history WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM history WHERE at < :before ORDER BY at LIMIT :most FOR UPDATE SKIP LOCKED))""")
+
+
+class Bucket(Struct):
+    at: datetime
+    parked: int
+    resolved: int
+
+
+async def record(tx: Transaction, changes: Sequence[Change]) -> None:
+    rows = [
+        {
+            "entry_id": change.entry.id,
+            "revision": change.entry.revision,
+            **key_fields(change.entry.subscription, change.entry.ref),
+            "actor": change.actor,
+            "ending": change.ending,
+            "events": change.events,
+        }
+        for change in changes
+        if change.events
+    ]
+    if rows:
+        await tx.run(_RECORD, rows=as_json(rows), notices=as_json(notices.gathered(changes)))
+
+
+async def of_entry(
+    tx: Transaction, id: str, scope: Scope, after: tuple[int, int] | None, limit: int
+) -> list[tuple[tuple[int, int], Event]]:
+    """Events oldest first, each with its place: the revision, and its number within that change."""
+    after = after or (0, -1)
+    rows = await tx.rows(
+        select(history.c.revision, history.c.at, history.c.actor, history.c.events)
+        .where(history.c.entry_id == id, history.c.revision >= after[0], *in_scope(history, scope))
+        .order_by(history.c.revision)
+        .limit(limit + 1)
+    )
+    if not rows and not await tx.scalar(
+        select(entries.c.id).where(entries.c.id == id, *in_scope(entries, scope))
+    ):
+        raise NotFound("entry_not_found", "No entry has this id, or its history has been pruned.")
+    return [
+        ((revision, number), {"at": at, "actor": actor, "revision": revision, **event})
+        for revision, at, actor, events in rows
+        for number, event in enumerate(events)
+        if (revision, number) > after
+    ][:limit]
+
+
+async def resolved(
+    tx: Transaction,
+    where: Filter,
+    *,
+    entry_id: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    before: tuple[datetime, str] | None,
+    limit: int,
+) -> Sequence[Any]:
+    """The last history row of resolved entries, newest first."""
+    conditions: list[ColumnElement[bool]] = [history.c.ending.is_not(None), *ref_conditions(history, where)]
+    if entry_id is not None:
+        conditions.append(history.c.entry_id == entry_id)
+    if since is not None:
+        conditions.append(history.c.at >= since)
+    if until is not None:
+        conditions.append(history.c.at <= until)
+    if before is not None:
+        conditions.append(history.c.at <= before[0])
+        conditions.append(
+            tuple_(history.c.at, history.c.entry_id) < tuple_(before[0], literal(before[1], Id))
+        )
+    order = history.c.at.desc(), history.c.entry_id.desc()
+    return await tx.rows(select(history).where(*conditions).order_by(*order).limit(limit))
+
+
+async def activity(tx: Transaction, where: Filter, step: timedelta, steps: int) -> list[Bucket]:
+    """How many entries were parked and resolved in each of the last `steps` intervals."""
+    last = tx.now - (tx.now - datetime.fromtimestamp(0, tx.now.tzinfo)) % step
+    first = last - step * (steps - 1)
+    bucket = func.date_bin(step, history.c.at, first).label("bucket")
+    rows = await tx.rows(
+        select(bucket, func.count().filter(history.c.revision == 0), func.count(history.c.ending))
+        .where(history.c.at >= first, *ref_conditions(history, where))
+        .group_by(text("1"))
+    )
+    found = {row[0]: Bucket(*row) for row in rows}
+    return [found.get(at) or Bucket(at, 0, 0) for at in (first + step * n for n in range(steps))]
+
+
+async def prune(tx: Transaction, keep: timedelta) -> bool:
+    """Delete one batch. True if there may be more."""
+    return (await tx.run(_PRUNE, before=tx.now - keep, most=PRUNE_BATCH)).rowcount == PRUNE_BATCH

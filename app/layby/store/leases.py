@@ -1,0 +1,59 @@
+"""Nodes and the shards they lease. A lease lasts as long as its node keeps renewing its own row."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+from sqlalchemy import text
+
+from layby.domain.shards import rebalance
+from layby.store.database import Transaction
+
+_RENEW = text("""
+    WITH dead AS (
+        DELETE FROM nodes WHERE id IN (
+            SELECT id FROM nodes WHERE expires_at <= now() AND id <> :id FOR UPDATE SKIP LOCKED))
+    INSERT INTO nodes VALUES (:id, :role, :draining, now(), :expires_at)
+    ON CONFLICT (id) DO UPDATE SET draining = excluded.draining, expires_at = excluded.expires_at""")
+_STANDING = text("""
+    SELECT ARRAY(SELECT id FROM nodes WHERE role <> 'api' AND NOT draining AND expires_at > now()),
+        ARRAY(SELECT shard FROM shards WHERE node_id = :id),
+        ARRAY(SELECT shard FROM shards WHERE node_id IS NULL)""")
+_HAND_OVER = text("""
+    UPDATE shards SET node_id = :to WHERE shard IN (
+        SELECT shard FROM shards WHERE shard = ANY(:shards) AND node_id IS NOT DISTINCT FROM :holder
+        FOR UPDATE SKIP LOCKED)
+    RETURNING shard""")
+_LEAVE = text("DELETE FROM nodes WHERE id = :id")
+_LIVE = text("""
+    SELECT id, role, draining, started_at, expires_at,
+        ARRAY(SELECT shard FROM shards WHERE node_id = nodes.id ORDER BY shard)
+    FROM nodes WHERE expires_at > now() ORDER BY id""")
+
+
+class Node(Struct, frozen=True):
+    id: str
+    role: str
+    draining: bool
+    started_at: datetime
+    expires_at: datetime
+    shards: Sequence[int]
+
+
+async def renew(tx: Transaction, id: str, role: str, draining: bool, ttl: timedelta) -> frozenset[int]:
+    """Renew the node's lease, move towards its fair share of the shards, and return those it now holds."""
+    await tx.run(_RENEW, id=id, role=role, draining=draining, expires_at=tx.now + ttl)
+    [(owners, held, free)] = await tx.rows(_STANDING, id=id)
+    take, give_up = rebalance(id, owners, held, free)
+    if give_up:
+        await tx.run(_HAND_OVER, shards=give_up, holder=id, to=None)
+    taken = (await tx.run(_HAND_OVER, shards=take, holder=None, to=id)).scalars().all() if take else ()
+    return frozenset(held).union(taken).difference(give_up)
+
+
+async def leave(tx: Transaction, id: str) -> None:
+    await tx.run(_LEAVE, id=id)
+
+
+async def live(tx: Transaction) -> list[Node]:
+    return [Node(*row) for row in await tx.rows(_LIVE)]

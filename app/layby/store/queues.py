@@ -1,0 +1,72 @@
+"""What the owner reads: the head of each queue, and the entries at the front of it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+from sqlalchemy import text
+
+from layby.domain.entry import Entry
+from layby.domain.traffic import Traffic
+from layby.store.database import Transaction, as_json
+from layby.store.rows import READ, entry_from
+
+Queue = Literal["claimed", "requested", "unscheduled", "scheduled"]
+
+
+class Ask(Struct, frozen=True):
+    subscription: str
+    queue: Queue
+    first: datetime
+    last: datetime
+    most: int
+
+
+# Hops from queue to queue, so it reads one row for each that isn't empty, however long they are.
+_HEAD = "SELECT queue, subscription, queued_at FROM entries WHERE queued_at IS NOT NULL"
+_IN_ORDER = "ORDER BY queue, subscription, queued_at LIMIT 1"
+_SURVEY = text(f"""
+    WITH RECURSIVE heads AS (
+        ({_HEAD} {_IN_ORDER})
+        UNION ALL
+        SELECT next.* FROM heads, LATERAL (
+            {_HEAD} AND (queue, subscription) > (heads.queue, heads.subscription) {_IN_ORDER}) AS next)
+    SELECT subscription, queue, queued_at FROM heads
+    WHERE queued_at <= :until AND (queue IN ('claimed', 'unscheduled')
+        OR (SELECT has_endpoint AND NOT paused FROM subscriptions WHERE name = subscription))""")
+_FETCH = text(f"""
+    SELECT found.* FROM json_to_recordset(CAST(:asks AS json))
+        AS ask(subscription text, queue text, first timestamptz, last timestamptz, most int),
+    LATERAL (
+        SELECT {READ} FROM entries
+        WHERE queue = ask.queue AND subscription = ask.subscription
+            AND queued_at BETWEEN ask.first AND ask.last AND shard = ANY(CAST(:shards AS smallint[]))
+        ORDER BY queued_at LIMIT ask.most) AS found""")
+_SWAP_TRAFFIC = text("""
+    INSERT INTO traffic SELECT * FROM json_populate_recordset(CAST(NULL AS traffic), CAST(:rows AS json))
+    ON CONFLICT (subscription) DO UPDATE SET revision = excluded.revision, state = excluded.state
+    WHERE traffic.revision + 1 = excluded.revision RETURNING subscription""")
+
+
+async def survey(tx: Transaction, until: datetime) -> Sequence[tuple[str, Queue, datetime]]:
+    """The queues with something to do by `until`, and from when."""
+    return [(name, queue, at) for name, queue, at in await tx.rows(_SURVEY, until=until)]
+
+
+async def fetch(tx: Transaction, asks: Sequence[Ask], shards: Collection[int]) -> list[Entry]:
+    if not asks or not shards:
+        return []
+    owned = "{" + ",".join(map(str, shards)) + "}"
+    return [entry_from(row) for row in await tx.rows(_FETCH, asks=as_json(asks), shards=owned)]
+
+
+async def swap_traffic(tx: Transaction, changes: Mapping[str, tuple[int, Traffic]]) -> set[str]:
+    """Store each subscription's traffic only if it is still at the revision given. Returns those stored."""
+    if not changes:
+        return set()
+    rows = [
+        {"subscription": name, "revision": changes[name][0] + 1, "state": changes[name][1]}
+        for name in sorted(changes)
+    ]
+    return set((await tx.run(_SWAP_TRAFFIC, rows=as_json(rows))).scalars())

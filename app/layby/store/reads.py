@@ -1,0 +1,125 @@
+"""Reading entries: one, a page, or a count."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Select, column, func, select, text, true, tuple_, values
+
+from layby.domain.access import Scope
+from layby.domain.entry import Entry
+from layby.domain.errors import NotFound
+from layby.domain.retry import DAWN, NEVER
+from layby.domain.subscription import Subscription
+from layby.store import subscriptions
+from layby.store.database import Transaction
+from layby.store.filters import Filter, conditions, in_scope, source, subscription_conditions
+from layby.store.rows import READ_COLUMNS, entry_from
+from layby.store.subscriptions import Standing
+from layby.store.tables import KEY_COLUMNS, Name, Time, details, entries
+from layby.store.tables import subscriptions as subscription_rows
+
+# Up to this many entries are taken from the queue index and sorted. With more than that, matches are
+# dense enough that walking the key index fills a page sooner.
+MOST_SORTED = 5_000
+
+_READ = [entries.c[name] for name in READ_COLUMNS]
+_KEY = [entries.c[name] for name in KEY_COLUMNS]
+
+
+class Seen(Struct, frozen=True):
+    """An entry with all that its state depends on."""
+
+    entry: Entry
+    standing: Standing
+    now: datetime
+
+    @property
+    def subscription(self) -> Subscription:
+        return self.standing.subscription
+
+
+def no_entry() -> NotFound:
+    return NotFound("entry_not_found", "No entry has this id. If it has resolved, its history says how.")
+
+
+def see(entry: Entry, owners: Mapping[str, Standing], tx: Transaction) -> Seen:
+    return Seen(entry, owners[entry.subscription], tx.now)
+
+
+async def seen(tx: Transaction, found: Sequence[Entry]) -> list[Seen]:
+    owners = await subscriptions.load(tx, {entry.subscription for entry in found})
+    return [see(entry, owners, tx) for entry in found if entry.subscription in owners]
+
+
+async def one(tx: Transaction, id: str, scope: Scope) -> tuple[Seen, str | None]:
+    """The entry and its stack trace."""
+    detail = select(details.c.detail).where(details.c.entry_id == id).scalar_subquery()
+    rows = await tx.rows(select(*_READ, detail).where(entries.c.id == id, *in_scope(entries, scope)))
+    for found in await seen(tx, [entry_from(row) for row in rows]):
+        return found, rows[0][-1]
+    raise no_entry()
+
+
+async def page(tx: Transaction, where: Filter, after: Sequence[str] | None, limit: int) -> list[Seen]:
+    query = select(*_READ).select_from(source(where)).where(*conditions(where))
+    if after is not None:
+        query = query.where(tuple_(*_KEY) > tuple_(*after))
+    if (queued := _queued(where, tx.now)) is not None:
+        ids = await tx.scalar(select(func.array_agg(queued.limit(MOST_SORTED + 1).subquery().c.id))) or []
+        if len(ids) <= MOST_SORTED:
+            return await _sorted(tx, ids, query, limit)
+    return await seen(tx, [entry_from(row) for row in await tx.rows(query.order_by(*_KEY).limit(limit))])
+
+
+async def count(tx: Transaction, where: Filter, most: int | None) -> int:
+    matching = _queued(where, tx.now, *conditions(where))
+    if matching is None:
+        matching = select(entries.c.subscription).select_from(source(where)).where(*conditions(where))
+    total: int = await tx.scalar(select(func.count()).select_from(matching.limit(most).subquery()))
+    return total
+
+
+async def _sorted(tx: Transaction, ids: list[str], query: Select[*tuple[Any, ...]], limit: int) -> list[Seen]:
+    # The OFFSET keeps the planner from walking the key index for the sake of its order.
+    among = text("entries.id = ANY(CAST(:ids AS uuid[]))").bindparams(ids="{" + ",".join(ids) + "}")
+    few = query.where(among).offset(0).subquery()
+    rows = await tx.rows(select(few).order_by(*(few.c[name] for name in KEY_COLUMNS)).limit(limit))
+    return await seen(tx, [entry_from(row) for row in rows])
+
+
+def _queued(where: Filter, now: datetime, *narrower: ColumnElement[bool]) -> Select[Any] | None:
+    """Ids from those stretches of the queues that can hold a match, if the filter points to any."""
+    if (scheduled := _scheduled_stretches(where, now)) is None:
+        return None
+    stretches = values(
+        column("queue", Name), column("first", Time), column("last", Time), name="stretch"
+    ).data(
+        [(queue, DAWN, NEVER) for queue in ("claimed", "requested", "unscheduled")]
+        + [("scheduled", first, last) for first, last in scheduled]
+    )
+    found = (
+        select(entries.c.id)
+        .where(
+            entries.c.queue == stretches.c.queue,
+            entries.c.subscription == subscription_rows.c.name,
+            entries.c.queued_at.between(stretches.c.first, stretches.c.last),
+            *narrower,
+        )
+        .order_by(entries.c.queued_at)
+        .correlate(subscription_rows, stretches)
+        .lateral()
+    )
+    each = subscription_rows.join(stretches, true()).join(found, true())
+    return select(found.c.id).select_from(each).where(*subscription_conditions(where))
+
+
+def _scheduled_stretches(where: Filter, now: datetime) -> list[tuple[datetime, datetime]] | None:
+    if where.due_at is not None:
+        return None if where.due_at == NEVER else [(DAWN, where.due_at)]
+    states = set(where.state)
+    if not states or states & {"scheduled", "paused", "no_endpoint"}:
+        return None
+    due = [(DAWN, now)] if "due" in states else []
+    return due + ([(NEVER, NEVER)] if states & {"expired", "unrecoverable", "exhausted"} else [])

@@ -1,0 +1,154 @@
+"""Subscriptions, each with the traffic state that its nodes share."""
+
+import base64
+import secrets
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+from typing import Any
+
+from msgspec import Struct, convert
+from sqlalchemy import delete, exists, select, text, update
+from sqlalchemy.dialects.postgresql import insert
+
+from layby.domain.access import Scope
+from layby.domain.errors import Conflict, NotFound
+from layby.domain.retry import DAWN, NEVER
+from layby.domain.subscription import Policy, Subscription
+from layby.domain.traffic import Traffic
+from layby.store.database import Transaction
+from layby.store.filters import Filter, subscription_conditions
+from layby.store.tables import entries, subscriptions
+
+# Owners take this lock shared while they claim and schedule, and a change of the subscription takes it
+# alone. So nothing is claimed after a pause has been answered, or scheduled under a spec that has changed.
+_LOCK = "1818327394, hashtext(name)"
+_STEADY = text(f"""
+    SELECT name FROM unnest(CAST(:names AS text[])) AS name
+    WHERE pg_try_advisory_xact_lock_shared({_LOCK})""")
+_EXCLUDE_OWNERS = text(f"SELECT pg_advisory_xact_lock({_LOCK}) FROM CAST(:name AS text) AS name")
+_SELECT = """
+    SELECT name, policy, paused, secret, previous_secret, previous_secret_until,
+        shared.state, shared.revision, ARRAY(SELECT id FROM nodes WHERE expires_at > now())
+    FROM subscriptions LEFT JOIN LATERAL (
+        SELECT state, revision FROM traffic WHERE subscription = name LIMIT 1) AS shared ON true
+    WHERE name = ANY(:names)"""
+_LOAD = {False: text(_SELECT), True: text(f"{_SELECT} FOR KEY SHARE OF subscriptions")}
+_UNSCHEDULE = text("""
+    UPDATE entries SET next_attempt_at = NULL, revision = revision + 1, changed_at = now()
+    WHERE id = ANY(ARRAY(
+        SELECT id FROM entries
+        WHERE queue = 'scheduled' AND subscription = :name AND queued_at >= :since
+            AND retry_spec IS NULL AND (retries < :max_retries OR queued_at < :never)
+            AND NOT skip_only AND recoverable <> 'unrecoverable'
+        ORDER BY queued_at))
+    AND next_attempt_at IS NOT NULL""")
+
+
+class Standing(Struct, frozen=True):
+    subscription: Subscription
+    traffic: Traffic
+    traffic_revision: int
+    live_nodes: Sequence[str]
+
+    @property
+    def breaker_open(self) -> bool:
+        return self.traffic.all_open(self.subscription.policy)
+
+
+def no_subscription(name: str) -> NotFound:
+    return NotFound(
+        "subscription_not_found", f"There is no subscription named {name} that this token can see."
+    )
+
+
+async def load(tx: Transaction, names: Collection[str], *, keep: bool = False) -> dict[str, Standing]:
+    """With `keep`, none of them can be deleted until the transaction ends."""
+    rows = await tx.rows(_LOAD[keep], names=list(names)) if names else ()
+    return {row[0]: _standing(*row) for row in rows}
+
+
+async def steady(tx: Transaction, names: Collection[str]) -> list[str]:
+    """Keep these from changing until the transaction ends. Leaves out any that is changing now."""
+    return list((await tx.run(_STEADY, names=list(names))).scalars())
+
+
+async def get(tx: Transaction, name: str) -> Standing:
+    if (found := (await load(tx, [name])).get(name)) is None:
+        raise no_subscription(name)
+    return found
+
+
+async def page(
+    tx: Transaction, scope: Scope, after: str = "", limit: int | None = None, only: str | None = None
+) -> list[Standing]:
+    name = subscriptions.c.name
+    query = select(name).where(name > after, *subscription_conditions(Filter(scope, only)))
+    found = await load(tx, (await tx.run(query.order_by(name).limit(limit))).scalars().all())
+    return [found[name] for name in sorted(found)]
+
+
+async def ensure(tx: Transaction, names: Collection[str]) -> int:
+    """Create those that don't exist, with no endpoint, and return how many."""
+    if not names:
+        return 0
+    rows = [{"name": name, "policy": Policy()} for name in sorted(names)]
+    return len(
+        await tx.rows(
+            insert(subscriptions).values(rows).on_conflict_do_nothing().returning(subscriptions.c.name)
+        )
+    )
+
+
+async def put(
+    tx: Transaction, name: str, policy: Policy, secret: str | None, overlap: timedelta
+) -> tuple[bool, str | None]:
+    """Returns whether the subscription is new, and its secret if one had to be generated."""
+    await tx.run(_EXCLUDE_OWNERS, name=name)
+    created = await ensure(tx, [name]) == 1
+    before = (await get(tx, name)).subscription
+    generated = None if secret or before.secret else new_secret()
+    await _set(tx, name, policy=policy, **_rotation(tx, before, secret or generated, overlap))
+    if policy.retry_spec != before.policy.retry_spec:
+        # Nobody chose the spec of a subscription that a park created, so none of its schedules stand.
+        since = NEVER if before.secret else DAWN
+        await tx.run(
+            _UNSCHEDULE, name=name, since=since, never=NEVER, max_retries=policy.retry_spec.max_retries
+        )
+    return created, generated
+
+
+async def set_paused(tx: Transaction, name: str, paused: bool) -> None:
+    await tx.run(_EXCLUDE_OWNERS, name=name)
+    await _set(tx, name, paused=paused)
+
+
+async def remove(tx: Transaction, name: str) -> None:
+    await tx.run(_EXCLUDE_OWNERS, name=name)
+    # The delete waits for parks in progress, so the check after it sees all of them.
+    if not (await tx.run(delete(subscriptions).where(subscriptions.c.name == name))).rowcount:
+        raise no_subscription(name)
+    if await tx.scalar(select(exists().where(entries.c.subscription == name))):
+        raise Conflict("subscription_not_empty", f"Entries remain in {name}. Retry or skip them first.")
+
+
+def new_secret() -> str:
+    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def _rotation(
+    tx: Transaction, before: Subscription, secret: str | None, overlap: timedelta
+) -> dict[str, Any]:
+    if secret in (None, before.secret):
+        return {}
+    until = before.secret and tx.now + overlap
+    return {"secret": secret, "previous_secret": before.secret, "previous_secret_until": until}
+
+
+async def _set(tx: Transaction, name: str, **values: Any) -> None:
+    await tx.run(update(subscriptions).where(subscriptions.c.name == name).values(values))
+
+
+def _standing(name: str, policy: Any, *rest: Any) -> Standing:
+    *settings, traffic, revision, live_nodes = rest
+    subscription = Subscription(name, convert(policy, Policy), *settings)
+    return Standing(subscription, convert(traffic or {}, Traffic), revision or 0, live_nodes)

@@ -1,0 +1,199 @@
+"""The schema as declared. A test holds the migrations to it."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Computed,
+    DateTime,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    Uuid,
+    func,
+    text,
+)
+from sqlalchemy.dialects.postgresql import JSON, JSONB
+
+metadata = MetaData()
+
+Id = Uuid(as_uuid=False)
+Name = Text(collation="C")  # ordered by code point, whatever the database's locale
+Time = DateTime(timezone=True)
+
+KEY_COLUMNS = ("subscription", "context", "aggregate", "tenant", "aggregate_id")
+
+
+def required(name: str, *args: Any, **options: Any) -> Column[Any]:
+    return Column(name, *args, nullable=False, **options)
+
+
+def of_subscription(**options: Any) -> Column[Any]:
+    return required("subscription", Name, ForeignKey("subscriptions.name", ondelete="CASCADE"), **options)
+
+
+subscriptions = Table(
+    "subscriptions",
+    metadata,
+    Column("name", Name, primary_key=True),
+    required("policy", JSONB),
+    required("paused", Boolean, server_default=text("false")),
+    Column("secret", Text),
+    Column("previous_secret", Text),
+    Column("previous_secret_until", Time),
+    Column(
+        "has_endpoint", Boolean, Computed("jsonb_array_length(policy -> 'endpoints') > 0", persisted=True)
+    ),
+    Column("max_retries", Integer, Computed("(policy #>> '{retry_spec,max_retries}')::int", persisted=True)),
+    Column("notifies", Boolean, Computed("policy ->> 'notify_url' IS NOT NULL", persisted=True)),
+    Column("notify_after", Time),
+    Column("source_checked_at", Time),
+)
+
+# Every entry waits in one of four queues, so the owner reads only rows that it can act on.
+QUEUE = """CASE WHEN claim_id IS NOT NULL THEN 'claimed' WHEN request = 'retry' THEN 'requested'
+    WHEN next_attempt_at IS NULL THEN 'unscheduled' ELSE 'scheduled' END"""
+
+# No foreign key to subscriptions: a park locks its subscription once a batch, not once a row.
+entries = Table(
+    "entries",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("revision", BigInteger),
+    required("from_version", BigInteger),
+    Column("from_position", BigInteger),
+    required("through_version", BigInteger),
+    Column("through_position", BigInteger),
+    required("failed_at", Time),
+    required("parked_at", Time),
+    required("changed_at", Time, server_default=func.now()),
+    Column("retry_at", Time),
+    Column("next_attempt_at", Time),
+    Column(
+        "queued_at", Time, Computed("coalesce(claim_expires_at, next_attempt_at, changed_at)", persisted=True)
+    ),
+    Column("claim_expires_at", Time),
+    Column("claim_id", Id),
+    required("partition", Integer),
+    required("retries", Integer),
+    required("shard", SmallInteger),
+    Column("claim_requested", Boolean),
+    required("skip_only", Boolean),
+    Column("queue", Name, Computed(QUEUE, persisted=True)),
+    *(required(name, Name) for name in KEY_COLUMNS),
+    required("recoverable", Text),
+    required("cause", Name),
+    Column("request", Text),
+    Column("request_actor", Text),
+    Column("request_note", Text),
+    Column("retry_spec", JSONB),
+    required("reason", Text),
+    required("metadata", Text),
+    Column("traceparent", Text),
+    Index("entries_key", *KEY_COLUMNS, unique=True),
+    # The predicate is always true. It stops a planner with stale statistics from using this for key lookups.
+    Index(
+        "entries_queue",
+        "queue",
+        "subscription",
+        "queued_at",
+        "shard",
+        postgresql_where=text("queued_at IS NOT NULL"),
+    ),
+)
+
+# Stack traces live apart, so that each claim and schedule doesn't copy them.
+details = Table("details", metadata, Column("entry_id", Id, primary_key=True), required("detail", Text))
+
+# One row a change, which may tell of several events.
+history = Table(
+    "history",
+    metadata,
+    Column("entry_id", Id, primary_key=True),
+    Column("revision", BigInteger, primary_key=True),
+    required("at", Time, server_default=func.now()),
+    *(required(name, Name) for name in KEY_COLUMNS),
+    required("actor", Text),
+    Column("ending", Text),
+    required("events", JSON),
+    Index("history_at", "at"),
+    Index("history_resolved", "aggregate_id", postgresql_where=text("ending IS NOT NULL")),
+)
+
+traffic = Table(
+    "traffic",
+    metadata,
+    of_subscription(primary_key=True),
+    required("revision", BigInteger),
+    required("state", JSONB),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("id", Name, primary_key=True),
+    required("role", Text),
+    required("draining", Boolean),
+    required("started_at", Time),
+    required("expires_at", Time),
+)
+
+shards = Table(
+    "shards",
+    metadata,
+    Column("shard", SmallInteger, primary_key=True, autoincrement=False),
+    Column("node_id", Name, ForeignKey("nodes.id", ondelete="SET NULL")),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("digest", Name, unique=True),
+    required("name", Text),
+    required("role", Text),
+    required("scope", JSONB),
+    required("created_at", Time, server_default=func.now()),
+    required("created_by", Text),
+)
+
+bulks = Table(
+    "bulks",
+    metadata,
+    Column("id", Id, primary_key=True),
+    required("state", Text),
+    required("busy", Boolean),
+    required("body", JSONB),
+    required("visited_at", Time, server_default=func.now()),
+    Index("bulks_busy", "visited_at", postgresql_where=text("busy")),
+)
+
+# What a bulk operation has yet to finish with. `rank` is the entry's `from` when it matched.
+bulk_items = Table(
+    "bulk_items",
+    metadata,
+    Column("bulk_id", Id, primary_key=True),
+    Column("released", Boolean, primary_key=True),
+    Column("subscription", Name, primary_key=True),
+    Column("entry_id", Id, primary_key=True),
+    required("rank", BigInteger),
+)
+
+notices = Table(
+    "notices",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    of_subscription(),
+    required("kind", Text),
+    required("count", BigInteger),
+    required("sample", JSONB),
+    required("at", Time, server_default=func.now()),
+    Index("notices_waiting", "subscription", "id"),
+)
