@@ -1,0 +1,52 @@
+"""Which addresses Layby calls, and how it shows them."""
+
+import ipaddress
+import socket
+
+from yarl import URL
+
+from layby.domain.errors import Invalid
+
+# Cloud metadata services answer on link-local addresses, and on this one.
+_METADATA = ipaddress.ip_address("fd00:ec2::254")
+_REFUSED = "is link-local, where cloud metadata services answer. LAYBY_ALLOW_LINK_LOCAL=true allows it."
+
+
+def is_link_local(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))  # also 0xA9FEA9FE
+    except (OSError, ValueError):
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_link_local or address == _METADATA
+
+
+def check_url(url: str, allow_link_local: bool) -> None:
+    try:
+        parsed = URL(url)
+        host = parsed.raw_host
+        (host or "").encode("idna")
+    except ValueError as error:
+        raise Invalid("bad_url", f"An address is not a valid URL: {error}") from None
+    if parsed.scheme not in ("http", "https") or not host or parsed.port == 0 or " " in host:
+        raise Invalid(
+            "bad_url", "An address must be a URL that starts with http:// or https:// and names a host."
+        )
+    if is_link_local(host) and not allow_link_local:
+        raise Invalid("link_local_url", f"{host} {_REFUSED}")
+
+
+def check_resolved(host: str, allow_link_local: bool) -> None:
+    """Checked again on each connection, because a name can resolve to anything."""
+    if is_link_local(host) and not allow_link_local:
+        raise PermissionError(0, f"{host} {_REFUSED}")
+
+
+def shown(url: str) -> str:
+    """Without the credentials and the query, which may be secret."""
+    return str(URL(url).with_user(None).with_query(None).with_fragment(None))
+
+
+def origin(url: str) -> str:
+    """Without the path too: a chat webhook's path is its secret."""
+    return str(URL(url).origin())

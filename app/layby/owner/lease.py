@@ -1,0 +1,73 @@
+"""This node's lease. It runs on the monotonic clock, not on the scheduler's wall clock."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from layby import metrics
+from layby.domain.errors import Unavailable
+from layby.store import leases
+from layby.store.database import Database
+
+log = logging.getLogger(__name__)
+
+TRUSTED_PART = 0.8
+
+
+class Lease:
+    def __init__(self, database: Database, node: str, role: str, ttl_ms: int) -> None:
+        self.node = node
+        self.on_change: Callable[[], None] = lambda: None
+        self._database = database
+        self._role = role
+        self._ttl = ttl_ms / 1000
+        self._draining = False
+        self._shards: frozenset[int] = frozenset()
+        self._trusted_until = 0.0
+        self._renewing = asyncio.Lock()
+        metrics.OWNED_SHARDS.set_function(lambda: len(self.shards))
+
+    @property
+    def shards(self) -> frozenset[int]:
+        """Empty once the lease can't be trusted, which is before the database would end it."""
+        return self._shards if time.monotonic() < self._trusted_until and not self._draining else frozenset()
+
+    async def keep(self) -> None:
+        away = False
+        while True:
+            try:
+                await self.renew()
+                if away:
+                    log.info("database is back")
+                away = False
+            except Unavailable as error:
+                if not away:
+                    log.warning("can't renew the lease", extra={"cause": error.detail})
+                away = True
+            await asyncio.sleep(min(1.0, self._ttl / 4))
+
+    async def renew(self) -> None:
+        async with self._renewing:
+            began, had = time.monotonic(), self.shards
+            async with self._database.transaction(indexed=False) as tx:
+                held = await leases.renew(
+                    tx, self.node, self._role, self._draining, timedelta(seconds=self._ttl)
+                )
+            self._shards, self._trusted_until = held, began + self._ttl * TRUSTED_PART
+        if held != had:
+            log.info("shards changed", extra={"shards": len(held)})
+            self.on_change()
+
+    async def give_up_shards(self) -> None:
+        """The node stays listed while its retries finish, so that they still count against the limits."""
+        self._draining = True
+        with suppress(Unavailable):
+            await self.renew()
+
+    async def leave(self) -> None:
+        with suppress(Unavailable):
+            async with self._database.transaction(indexed=False, seconds=1) as tx:
+                await leases.leave(tx, self.node)

@@ -1,0 +1,174 @@
+"""One subscription's turn in a scan: what to read, and what to do with each entry read."""
+
+import random
+from datetime import datetime, timedelta
+
+from layby.delivery.callback import time_allowed
+from layby.delivery.health import RAMP_START
+from layby.domain import owning, traffic
+from layby.domain.entry import Entry
+from layby.domain.retry import DAWN, NEVER
+from layby.owner.lane import Lane
+from layby.store.queues import Ask
+from layby.store.subscriptions import Standing
+
+LOOK_AHEAD = timedelta(seconds=1)
+REVIEW_SECONDS = 0.25
+WAIT_FOR_ROOM_SECONDS = 0.05
+
+
+class Turn:
+    """Decides in memory. Its claims count only if the shared traffic is stored as it left it."""
+
+    def __init__(self, lane: Lane, standing: Standing, node: str, now: datetime, tick: float) -> None:
+        self.lane = lane
+        self.standing = standing
+        self.subscription = standing.subscription
+        self.policy = standing.subscription.policy
+        self.traffic = standing.traffic
+        self.node = node
+        self.now = now
+        self.tick = tick
+        self.verdicts = dict(lane.health.verdicts)
+        self.opened: dict[str, str] = {}
+        self.probed: str | None = None
+        self.chores: list[str] = []  # skips to take and claims that have lapsed
+        self.retried_at: dict[str, datetime | None] = {}  # as before each claim, in case it is handed back
+        self._ready: list[tuple[datetime, Entry]] = []
+        self._early: list[tuple[datetime, Entry]] = []
+        self._unscheduled = 0
+        self._room = self._batch = self._granted = 0
+        self._share_verdicts()
+        self._open = self.traffic.open_breakers(self.policy)
+        self._welcoming = (
+            lane.health.welcoming(self.policy.endpoints) if self.subscription.takes_calls else []
+        )
+        self.endpoints = [url for url in self._welcoming if url not in self._open]
+
+    def asks(self, batch: int, node_room: int) -> list[Ask]:
+        """Reads no more waiting retries than could start now."""
+        name, now = self.lane.name, self.now
+        self._batch, self._room = batch, min(batch, node_room, self._own_room())
+        asks = [Ask(name, "unscheduled", DAWN, NEVER, batch), Ask(name, "claimed", DAWN, now, batch)]
+        if self._room > 0:
+            asks += [
+                Ask(name, "requested", DAWN, NEVER, self._room),
+                Ask(name, "scheduled", DAWN, now, self._room),
+                Ask(name, "scheduled", now + timedelta.resolution, now + LOOK_AHEAD, 1),
+            ]
+        return asks
+
+    def consider(self, entry: Entry) -> None:
+        if entry.claim is not None:
+            if entry.claim.id not in self.lane.running:  # else its answer is here, waiting to be settled
+                self.chores.append(entry.id)
+            return
+        if entry.request is not None and not owning.wants_skip(entry):
+            self._ready.append((DAWN, entry))
+            return
+        self._unscheduled += entry.next_attempt_at is None
+        if entry.request is not None:
+            self.chores.append(entry.id)
+            return
+        due = owning.next_attempt(entry, entry.spec(self.subscription))
+        (self._ready if due <= self.now else self._early).append((due, entry))
+
+    def reserve(self, node_room: int) -> int:
+        """Take slots, rate and any probe from the shared traffic, for as many retries as may start."""
+        self._ready.sort(key=lambda ready: ready[0])
+        wanted = max(0, min(len(self._ready), self._room, node_room))
+        granted = self._take_slots(wanted)
+        if granted and self.policy.rate_per_second is not None:
+            self.traffic, granted = traffic.take_tokens(
+                self.traffic, self.policy.rate_per_second, granted, self.now
+            )
+        if granted and (probe := self._probe_due()) is not None:
+            granted, self.probed = 1, probe
+            ends = self.now + timedelta(seconds=time_allowed(self._ready[0][1], self.subscription) + 1)
+            self.traffic = traffic.start_probe(self.traffic, probe, ends)
+        self._granted = granted
+        return granted
+
+    def forfeit(self) -> None:
+        """Another node changed the traffic first."""
+        self._granted, self.probed, self.opened, self.verdicts = 0, None, {}, {}
+        self.lane.look_by(self.tick)
+
+    def decisions(self) -> list[Entry]:
+        starting, waiting = self._ready[: self._granted], self._ready[self._granted :] + self._early
+        self.retried_at = {entry.id: entry.retry_at for _, entry in starting}
+        return [owning.claim(entry, entry.spec(self.subscription), self.now) for _, entry in starting] + [
+            owning.schedule(entry, due)
+            for due, entry in waiting
+            if entry.next_attempt_at is None and entry.request is None
+        ]
+
+    def conclude(self, claimed: int) -> None:
+        """Once it is all committed: forget what has been shared, and say when to look again."""
+        lane, health = self.lane, self.lane.health
+        for endpoint, verdict in self.verdicts.items():
+            if health.verdicts.get(endpoint, "") == verdict:
+                del health.verdicts[endpoint]
+        if self.probed is not None and not claimed:
+            health.verdicts[self.probed] = self._open[self.probed].reason  # frees the probe for another entry
+        if self.chores or self._unscheduled >= self._batch or 0 < self._room == self._granted or self.probed:
+            lane.look_by(self.tick)
+        elif claimed < self._granted:
+            lane.look_by(self.tick + WAIT_FOR_ROOM_SECONDS)
+        elif self._room > 0 and len(self._ready) > self._granted:
+            # At random, so that nodes waiting for the same rate or slots each get some.
+            lane.look_by(self.tick + WAIT_FOR_ROOM_SECONDS * random.uniform(0.5, 1.5))
+        if self.node in self.traffic.shares:
+            lane.look_by(max(lane.review_at, self.tick + WAIT_FOR_ROOM_SECONDS))
+        for due in [due for due, _ in self._early] + [breaker.probe_after for breaker in self._open.values()]:
+            if self.now < due <= self.now + LOOK_AHEAD:
+                lane.look_by(self.tick + (due - self.now).total_seconds())
+
+    def _share_verdicts(self) -> None:
+        for endpoint, reason in self.verdicts.items():
+            if reason is None or self.policy.breaker is None:
+                self.traffic = traffic.close(self.traffic, endpoint)
+                continue
+            if endpoint not in self.traffic.breakers:
+                self.opened[endpoint] = reason
+            self.traffic = traffic.trip(self.traffic, endpoint, reason, self.policy.breaker, self.now)
+        health = self.lane.health
+        if self.standing.breaker_open or self.traffic.all_open(self.policy):
+            health.ramp = RAMP_START
+        elif health.ramp is not None and (
+            health.ramp >= self.policy.max_in_flight or not self.policy.breaker
+        ):
+            health.ramp = None
+
+    def _probe_due(self) -> str | None:
+        due = (
+            url for url in self._welcoming if url in self._open and self._open[url].probe_after <= self.now
+        )
+        return next(due, None)
+
+    def _own_room(self) -> int:
+        running = len(self.lane.running)
+        room = self.policy.max_in_flight - running
+        if not self.endpoints:
+            return min(room, 0 if self._probe_due() is None else 1)
+        if self.lane.health.ramp is not None:
+            room = min(room, self.lane.health.ramp - running)
+        if self.policy.rate_per_second is not None:
+            # One more than the bucket holds, to learn whether anything is left waiting.
+            room = min(
+                room, 1 + traffic.take_tokens(self.traffic, self.policy.rate_per_second, room, self.now)[1]
+            )
+        return room
+
+    def _take_slots(self, wanted: int) -> int:
+        lane, running, limit = self.lane, len(self.lane.running), self.policy.max_in_flight
+        shares = self.traffic.shares
+        contended = len(shares) > 1 or self.traffic.held_by(self.node) > limit
+        # Slots are kept between reviews, so a steady drain doesn't write the shared row on every turn.
+        if running + wanted > self.traffic.held_by(self.node) or self.tick >= lane.review_at or contended:
+            lane.review_at = self.tick + REVIEW_SECONDS
+            live = self.standing.live_nodes
+            self.traffic = traffic.share_slots(
+                self.traffic, limit, live, self.node, running, running + wanted
+            )
+        return max(0, min(wanted, self.traffic.held_by(self.node) - running))

@@ -1,0 +1,52 @@
+"""Settings: the LAYBY_* variables."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from layby.errors import StartupError
+
+_lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_Secret = Annotated[
+    SecretStr, BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
+]
+NodeRole = Literal["api", "owner", "all"]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="LAYBY_", env_ignore_empty=True, validate_default=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8080, ge=0, le=65535)
+    role: Annotated[NodeRole, _lower] = "all"
+    database_url: _Secret | None = None
+    admin_token: _Secret | None = None
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path("~/.local/share/layby")
+    lease_ttl_ms: int = Field(10_000, ge=500, le=3_600_000)
+    scan_interval_ms: int = Field(500, ge=10, le=60_000)
+    max_concurrency: int = Field(1_000, ge=1, le=100_000)
+    shutdown_grace_ms: int = Field(20_000, ge=0, le=3_600_000)
+    search_timeout_ms: int = Field(5_000, ge=1, le=600_000)
+    history_retention_days: float = Field(30, gt=0, le=36_500)
+    notify_interval_ms: int = Field(60_000, ge=0, le=86_400_000)
+    allow_link_local: bool = False
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _lower] = "info"
+
+    @property
+    def token_file(self) -> Path:
+        return self.data_dir / "admin-token"
+
+    @property
+    def url_file(self) -> Path:
+        return self.data_dir / "url"
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Flags that were given win over the environment."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as invalid:
+        problems = (f"LAYBY_{str(error['loc'][0]).upper()}: {error['msg']}" for error in invalid.errors())
+        raise StartupError("; ".join(problems)) from None
