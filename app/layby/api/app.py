@@ -1,0 +1,41 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from layby.api import problems
+from layby.api.routes import bulk, entries, health, operating, parking, reports, subscriptions, tokens
+from layby.api.services import Services
+
+DESCRIPTION = """
+Parks the aggregates that an event subscription fails on, and retries them in order.
+
+Input also takes camelCase names, and enum values in any letter case. Times come in as RFC 3339 with an
+offset, or as epoch milliseconds. Errors are `application/problem+json` with a stable `code`. Each
+operation's `x-roles` lists the roles that may call it.
+"""
+
+
+def create_app(services: Services) -> FastAPI:
+    app = FastAPIOffline(title="Layby", version=version("layby"), description=DESCRIPTION, redoc_url=None)
+    app.state.services = services
+    problems.install(app)
+    # Routes are tried in order, so the busiest come first.
+    groups = (parking, entries, operating, subscriptions, reports, bulk, tokens)
+    serving = [] if services.settings.role == "owner" else [group.router for group in groups]
+    app.router.routes[:0] = [
+        route for router in (*serving, health.router, health.open_router) for route in router.routes
+    ]
+    describe = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = describe()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["components"]["schemas"].setdefault("Problem", problems.schema())
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
+    return app

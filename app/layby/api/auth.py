@@ -1,0 +1,58 @@
+"""Who is calling."""
+
+import time
+from hmac import compare_digest
+
+from starlette.requests import Request
+
+from layby.domain.access import Caller
+from layby.domain.errors import Refusal
+from layby.store import tokens
+from layby.store.database import Database
+from layby.store.group_commit import GroupCommit
+
+ADMIN = Caller("admin", "admin")
+# A token is looked up again after this long, which is how a revocation reaches every node.
+TRUSTED_SECONDS = 2.0
+
+
+class Unauthorized(Refusal):
+    pass
+
+
+class Forbidden(Refusal):
+    pass
+
+
+class Authenticator:
+    def __init__(self, database: Database, admin_token: str) -> None:
+        self._database = database
+        self._admin_digest = tokens.digest_of(admin_token)
+        self._known: dict[str, tuple[Caller, float]] = {}
+        self._lookups = GroupCommit(self._look_up)
+
+    async def caller(self, request: Request) -> Caller:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not token.strip():
+            raise Unauthorized("unauthorized", "Send a token in the header Authorization: Bearer TOKEN.")
+        return await self.holder(tokens.digest_of(token.strip()))
+
+    async def holder(self, digest: str) -> Caller:
+        if compare_digest(digest, self._admin_digest):
+            return ADMIN
+        if (known := self._known.get(digest)) and time.monotonic() < known[1]:
+            return known[0]
+        [caller] = await self._lookups.submit([digest])
+        if caller is None:
+            raise Unauthorized("unauthorized", "The token is wrong, or has been revoked.")
+        return caller
+
+    def forget(self) -> None:
+        self._known.clear()
+
+    async def _look_up(self, digests: list[str]) -> list[Caller | None]:
+        until = time.monotonic() + TRUSTED_SECONDS
+        async with self._database.transaction() as tx:
+            found = await tokens.holders(tx, set(digests))
+        self._known |= {digest: (caller, until) for digest, caller in found.items()}
+        return [found.get(digest) for digest in digests]

@@ -1,0 +1,98 @@
+"""Metrics that are read from the ledger, and so are the same on every node."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from layby import metrics
+from layby.delivery import addresses
+from layby.domain.access import Scope
+from layby.domain.errors import Unavailable
+from layby.domain.state import STATES
+from layby.store import leases, reports, subscriptions
+from layby.store.database import Database, Transaction
+from layby.store.filters import Filter
+from layby.store.reports import Tally
+
+# Counting a large ledger is slow, so a count is kept this many times as long as it took.
+KEEP_FACTOR = 20
+LONGEST_WAIT_SECONDS = 0.25
+
+
+@dataclass
+class _Families:
+    families: Iterable[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
+
+
+class LedgerGauges:
+    def __init__(self, database: Database, node: str) -> None:
+        self._database = database
+        self._node = node
+        self._families: list[Metric] | None = None
+        self._fresh_until = 0.0
+        self._refresh: asyncio.Task[None] | None = None
+
+    async def exposition(self, scope: Scope) -> bytes:
+        """Only a node's first scrape waits for a slow count; later ones get the last while a new one runs."""
+        if time.monotonic() >= self._fresh_until and (self._refresh is None or self._refresh.done()):
+            self._refresh = asyncio.create_task(self._count())
+            await asyncio.wait([self._refresh], timeout=5 if self._families is None else LONGEST_WAIT_SECONDS)
+        up = GaugeMetricFamily("layby_ledger_readable", "1 if the last count worked.", bool(self._families))
+        families = [*metrics.REGISTRY.collect(), *(self._families or ()), up]
+        return await asyncio.to_thread(
+            generate_latest, _Families([_within(each, scope) for each in families])
+        )
+
+    async def _count(self) -> None:
+        began, families = time.monotonic(), []
+        with suppress(Unavailable):
+            async with self._database.transaction(indexed=False, seconds=60) as tx:
+                families = await self._read(tx)
+            self._fresh_until = time.monotonic() + KEEP_FACTOR * (time.monotonic() - began)
+        self._families = families
+
+    async def _read(self, tx: Transaction) -> list[Metric]:
+        tallies, nodes = await reports.tallies(tx, Filter()), await leases.live(tx)
+        owned = await reports.partitions_in(
+            tx, [s for node in nodes if node.id == self._node for s in node.shards]
+        )
+        entries = _gauge("entries", "Entries in the ledger, by state.", "state")
+        overdue = _gauge("longest_overdue_seconds", "How long the longest-waiting entry has been due.")
+        paused = _gauge("paused", "1 while the subscription is paused.")
+        breakers = _gauge("breaker_open", "1 while the endpoint's breaker is open.", "endpoint")
+        partitions = _gauge("owned_partitions", "Partitions with entries that this node owns.")
+        for standing in await subscriptions.page(tx, Scope()):
+            name, policy = standing.subscription.name, standing.subscription.policy
+            tally = tallies.get(name, Tally())
+            for state in STATES:
+                entries.add_metric([name, state], tally.states[state])
+            overdue.add_metric([name], tally.overdue.total_seconds() if tally.overdue else 0)
+            paused.add_metric([name], standing.subscription.paused)
+            partitions.add_metric([name], owned.get(name, 0))
+            opened = set(map(addresses.shown, standing.traffic.open_breakers(policy)))
+            for endpoint in dict.fromkeys(map(addresses.shown, policy.endpoints)):
+                breakers.add_metric([name, endpoint], endpoint in opened)
+        return [entries, overdue, paused, breakers, partitions]
+
+
+def _gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"layby_{name}", help, labels=["subscription", *labels])
+
+
+def _within(family: Metric, scope: Scope) -> Metric:
+    shown = copy(family)
+    shown.samples = [
+        sample
+        for sample in family.samples
+        if "subscription" not in sample.labels or scope.covers(sample.labels["subscription"])
+    ]
+    return shown

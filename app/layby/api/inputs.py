@@ -1,0 +1,70 @@
+"""Request models that several groups of routes share."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from layby.api.fields import (
+    AnyCase,
+    Count,
+    Input,
+    Listed,
+    Milliseconds,
+    Number,
+    RefId,
+    RefPart,
+    SubscriptionName,
+    exact,
+)
+from layby.domain.access import Scope
+from layby.domain.retry import RetrySpec
+from layby.domain.state import State
+from layby.store.filters import Filter
+
+LONGEST_CLAIM_MS = 365 * 86_400_000
+_DEFAULT = RetrySpec()
+
+
+class RetrySpecIn(Input):
+    meaningful_nulls = ("max_backoff_ms",)
+
+    max_retries: Count = Field(_DEFAULT.max_retries, description="0 turns automatic retries off.")
+    min_backoff_ms: Milliseconds = _DEFAULT.min_backoff_ms
+    claim_ttl_ms: Annotated[int, Field(ge=100, le=LONGEST_CLAIM_MS), Number] = _DEFAULT.claim_ttl_ms
+    max_backoff_ms: Milliseconds | None = None
+    jitter: Annotated[float, Field(ge=0, le=1), Number] = _DEFAULT.jitter
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+class Paging(Input):
+    limit: int = Field(100, ge=1, le=1_000)
+    cursor: str | None = Field(None, max_length=20_000, description="`next_cursor` of the page before.")
+
+
+class RefFilter(Input):
+    subscription: SubscriptionName | None = None
+    context: RefPart | None = None
+    aggregate: RefPart | None = None
+    tenant: RefPart | None = None
+    aggregate_id: RefId | None = None
+
+    def within(self, scope: Scope) -> Filter:
+        given = {name: getattr(self, name) for name in Filter.__struct_fields__ if hasattr(self, name)}
+        return Filter(scope, **given)
+
+
+class EntryFilter(RefFilter):
+    partition: Annotated[list[Count], Field(max_length=1_000), Listed] = Field([])
+    state: Annotated[list[Annotated[State, AnyCase]], Field(max_length=100), Listed] = Field([])
+    cause: Annotated[str, Field(pattern="^[0-9a-f]{12}$")] | None = Field(
+        None, description="From `/v1/causes`."
+    )
+    q: Annotated[str, Field(max_length=1_024), AfterValidator(exact)] | None = Field(
+        None, description="Text in the reason or `ref.id`, in any letter case."
+    )
+
+
+class EntryQuery(EntryFilter, Paging):
+    pass

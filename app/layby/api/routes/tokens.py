@@ -1,0 +1,107 @@
+"""Tokens and their roles."""
+
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import Query, Response
+from pydantic import ConfigDict, Field
+from typing_extensions import TypedDict
+
+from layby.api.auth import Forbidden
+from layby.api.fields import AnyCase, CursorId, Input, RefPart, SubscriptionName, existing_id
+from layby.api.guard import Call, guarded_router, needs
+from layby.api.inputs import Paging
+from layby.api.responses import Page, page, place_of, respond
+from layby.domain.access import PERMISSIONS, Caller, Permission, Role, Scope
+from layby.domain.entry import OWNER
+from layby.domain.errors import Invalid, NotFound
+from layby.store import tokens
+from layby.store.tokens import Token
+
+router = guarded_router("Tokens")
+
+
+class TokenIn(Input):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"name": "on-call", "role": "operator"}]})
+
+    name: RefPart = Field(description="What history calls the token's holder.")
+    role: Annotated[Role, AnyCase]
+    subscriptions: list[SubscriptionName] | None = Field(None, min_length=1, max_length=1_000)
+    tenants: list[RefPart] | None = Field(None, min_length=1, max_length=1_000)
+
+
+class CallerView(TypedDict):
+    name: str
+    role: Role
+    permissions: list[Permission]
+    subscriptions: list[str] | None
+    tenants: list[str] | None
+
+
+class TokenView(CallerView):
+    id: str
+    created_at: datetime
+    created_by: str
+
+
+class NewToken(TokenView):
+    token: str
+
+
+@router.get("/me", response_model=CallerView, openapi_extra=needs("read_entries"))
+async def get_caller(call: Call) -> Response:
+    """What the token in use may do."""
+    return respond(_caller_view(call.caller))
+
+
+@router.post("/tokens", status_code=201, response_model=NewToken, openapi_extra=needs("administer"))
+async def create_token(call: Call, body: TokenIn) -> Response:
+    """The token is shown this once, and stored hashed."""
+    scope = Scope(*(None if names is None else tuple(names) for names in (body.subscriptions, body.tenants)))
+    if not call.caller.scope.contains(scope):
+        raise Forbidden("forbidden", "A token can't make one with a wider scope than its own.")
+    if body.name == OWNER:
+        raise Invalid("invalid_request", f"name: history uses '{OWNER}' for what Layby does by itself.")
+    async with call.services.database.transaction() as tx:
+        token, secret = await tokens.create(tx, Caller(body.name, body.role, scope), call.caller.name)
+    return respond({**_view(token), "token": secret}, 201)
+
+
+@router.get("/tokens", response_model=Page[TokenView], openapi_extra=needs("administer"))
+async def list_tokens(call: Call, query: Annotated[Paging, Query()]) -> Response:
+    after = place_of(query.cursor, CursorId) or ""
+    found = [token for token in await _visible(call) if token.id > after]
+    return page(found, query.limit, _view, place=lambda token: token.id)
+
+
+@router.delete("/tokens/{id}", status_code=204, openapi_extra=needs("administer"))
+async def revoke_token(call: Call, id: str) -> Response:
+    """Every node refuses the token within two seconds."""
+    id = existing_id(id, "token")
+    if all(token.id != id for token in await _visible(call)):
+        raise NotFound("token_not_found", "No token has this id.")
+    async with call.services.database.transaction() as tx:
+        await tokens.revoke(tx, id)
+    call.services.auth.forget()
+    return Response(status_code=204)
+
+
+async def _visible(call: Call) -> list[Token]:
+    async with call.services.database.transaction() as tx:
+        return [token for token in await tokens.every(tx) if call.caller.scope.contains(token.caller.scope)]
+
+
+def _caller_view(caller: Caller) -> CallerView:
+    scope = caller.scope
+    return {
+        "name": caller.name,
+        "role": caller.role,
+        "permissions": list(PERMISSIONS[caller.role]),
+        "subscriptions": None if scope.subscriptions is None else list(scope.subscriptions),
+        "tenants": None if scope.tenants is None else list(scope.tenants),
+    }
+
+
+def _view(token: Token) -> TokenView:
+    made = token.created_at
+    return {"id": token.id, **_caller_view(token.caller), "created_at": made, "created_by": token.created_by}

@@ -1,0 +1,113 @@
+"""An entry as the API shows it."""
+
+from datetime import datetime
+from typing import Any, Literal, cast
+
+import msgspec
+from typing_extensions import TypedDict
+
+from layby.domain import owning
+from layby.domain.entry import Action, Recoverable, Ref
+from layby.domain.retry import NEVER, RetrySpec
+from layby.domain.state import State, explain, state_of
+from layby.domain.text import cause_of
+from layby.store.reads import Seen
+
+TIMETABLE_ROWS = 20
+
+
+class RefView(TypedDict):
+    context: str
+    aggregate: str
+    tenant: str
+    id: str
+
+
+class RetrySpecView(TypedDict):
+    max_retries: int
+    min_backoff_ms: int
+    claim_ttl_ms: int
+    max_backoff_ms: int | None
+    jitter: float
+
+
+class EntryView(TypedDict):
+    id: str
+    subscription: str
+    ref: RefView
+    partition: int
+    from_version: int
+    from_position: int | None
+    through_version: int
+    through_position: int | None
+    reason: str
+    cause: str
+    failed_at: datetime
+    parked_at: datetime
+    metadata: dict[str, Any]
+    retries: int
+    retry_at: datetime | None
+    retry_spec: RetrySpecView | None
+    recoverable: Recoverable
+    request: Action | None
+    next_attempt_at: datetime | Literal["never"] | None
+    revision: int
+    state: State
+
+
+class FullEntryView(EntryView):
+    detail: str | None
+    explanation: str
+    spec_in_force: RetrySpecView
+    timetable: list[datetime]
+
+
+def ref_view(ref: Ref) -> RefView:
+    return {"context": ref.context, "aggregate": ref.aggregate, "tenant": ref.tenant, "id": ref.id}
+
+
+def spec_view(spec: RetrySpec) -> RetrySpecView:
+    return cast(RetrySpecView, msgspec.structs.asdict(spec))
+
+
+def entry_view(seen: Seen) -> EntryView:
+    entry = seen.entry
+    return {
+        "id": entry.id,
+        "subscription": entry.subscription,
+        "ref": ref_view(entry.ref),
+        "partition": entry.partition,
+        "from_version": entry.start.version,
+        "from_position": entry.start.position,
+        "through_version": entry.through.version,
+        "through_position": entry.through.position,
+        "reason": entry.reason,
+        "cause": cause_of(entry.reason),
+        "failed_at": entry.failed_at,
+        "parked_at": entry.parked_at,
+        "metadata": cast(dict[str, Any], msgspec.Raw(entry.metadata)),
+        "retries": entry.retries,
+        "retry_at": entry.retry_at,
+        "retry_spec": None if entry.retry_spec is None else spec_view(entry.retry_spec),
+        "recoverable": entry.recoverable,
+        "request": None if entry.request is None else entry.request.action,
+        "next_attempt_at": "never" if entry.next_attempt_at == NEVER else entry.next_attempt_at,
+        "revision": entry.revision,
+        "state": state_of(entry, seen.subscription, seen.now),
+    }
+
+
+def full_entry_view(seen: Seen, detail: str | None) -> FullEntryView:
+    entry, spec = seen.entry, seen.entry.spec(seen.subscription)
+    first = max(owning.next_attempt(entry, spec), seen.now)
+    return {
+        **entry_view(seen),
+        "detail": detail,
+        "explanation": explain(entry, seen.subscription, seen.standing.breaker_open, seen.now),
+        "spec_in_force": spec_view(spec),
+        "timetable": spec.timetable(entry.retries, first, TIMETABLE_ROWS),
+    }
+
+
+def etag(seen: Seen) -> dict[str, str]:
+    return {"ETag": f'"{seen.entry.revision}"'}

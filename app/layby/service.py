@@ -1,0 +1,99 @@
+"""Wires a node's parts, starts them, and stops them in order."""
+
+import asyncio
+import gc
+import logging
+import secrets
+import signal
+import socket
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+
+import uvicorn
+
+from layby.api.app import create_app
+from layby.api.services import Services
+from layby.delivery.webhooks import Webhooks
+from layby.domain.errors import Unavailable
+from layby.owner.lease import Lease
+from layby.owner.owner import Owner
+from layby.settings import Settings
+from layby.store.database import Database
+from layby.store.hints import Hints
+from layby.store.migrate import parse_url
+
+log = logging.getLogger(__name__)
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # `run_node` handles them, so that the owner drains too
+
+
+async def run_node(
+    settings: Settings,
+    database_url: str,
+    admin_token: str,
+    listener: socket.socket,
+    watch: Callable[[], Coroutine[None, None, None]],
+) -> None:
+    """Serve until a signal comes. If any loop fails, so does the node: it never runs on half alive."""
+    stop = asyncio.Event()
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(signum, stop.set)
+    url, node = parse_url(database_url), f"{socket.gethostname()}-{secrets.token_hex(3)}"
+    async with AsyncExitStack() as resources:
+
+        def pool(connections: int, seconds: float, wait: float = 1.5) -> Database:
+            database = Database(url, connections, seconds, wait)
+            resources.push_async_callback(database.close)
+            return database
+
+        # Apart, so that neither a flood of requests nor a slow search can starve parks or retries.
+        for_owner, for_parks, for_requests = pool(6, 5), pool(3, 3), pool(6, 3)
+        for_searches = pool(3, settings.search_timeout_ms / 1000, wait=4)
+        webhooks = Webhooks(settings.allow_link_local)
+        resources.push_async_callback(webhooks.close)
+        hints, lease = Hints(for_owner, node), Lease(for_owner, node, settings.role, settings.lease_ttl_ms)
+        owner = None if settings.role == "api" else Owner(settings, for_owner, lease, hints, webhooks)
+        services = Services(settings, admin_token, for_requests, for_parks, for_searches, hints, node)
+        server = _Server(
+            uvicorn.Config(
+                create_app(services),
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                ws="none",
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=5,
+            )
+        )
+        with suppress(Unavailable):
+            await lease.renew()
+        _calm_the_garbage_collector()
+
+        async with asyncio.TaskGroup() as tasks:
+            loops = [lease.keep(), hints.send(), watch(), *(owner.loops() if owner else ())]
+            running = [tasks.create_task(loop) for loop in loops]
+            serving = tasks.create_task(server.serve([listener]))
+            log.info("started", extra={"node": node, "role": settings.role})
+            await stop.wait()
+            log.info("stopping")
+            services.stopping = True
+            await lease.give_up_shards()
+            if owner is not None:
+                await owner.finish()  # the API stays up meanwhile: a running handler may need it
+            server.should_exit = True
+            await serving
+            for task in running:
+                task.cancel()
+        await lease.leave()
+
+
+def _calm_the_garbage_collector() -> None:
+    """A batch allocates thousands of short-lived objects; collecting after every 700 is wasted work."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
