@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from layby.cli import serve
+from layby.cli import demo, serve
 from layby.errors import StartupError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(serve.migrate)
+app.command()(demo.demo)
 
 
 def main() -> None:

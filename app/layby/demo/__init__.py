@@ -1,0 +1,1 @@
+"""`layby demo`: a throwaway Layby and a simulated shop whose subscribers keep failing."""

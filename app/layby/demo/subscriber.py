@@ -1,0 +1,68 @@
+"""One of the shop's subscribers: it parks and holds live events, and replays them when Layby calls."""
+
+import base64
+import secrets
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from layby.demo.handlers import Handler, Unrecoverable, World
+from layby.demo.orders import Event, Order
+from layby.demo.throwaway import Api, Json
+
+
+@dataclass
+class Subscriber:
+    name: str
+    handler: Handler
+    replicas: Sequence[str] = ("main",)
+    by_position: bool = False
+    settings: Json = field(default_factory=dict)
+    secret: str = field(default_factory=lambda: "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode())
+    entries: dict[str, str] = field(default_factory=dict)  # the entry of each parked order
+
+    async def consume(self, api: Api, world: World, event: Event) -> None:
+        order = event.order
+        if order.id in self.entries:
+            hold = {"ref": order.ref, **self._point(event)}
+            answer = await api.call("POST", "holds", subscription=self.name, events=[hold])
+            if answer["results"][0]["held"]:
+                return
+            del self.entries[order.id]
+        if failure := self._try(world, event):
+            answer = await api.call(
+                "POST",
+                "entries",
+                subscription=self.name,
+                ref=order.ref,
+                partition=order.partition,
+                metadata={"event_type": event.type},
+                **self._point(event, "from_"),
+                **failure,
+            )
+            self.entries[order.id] = answer["entry"]["id"]
+
+    def replay(self, world: World, order: Order, asked: Json) -> Json:
+        unit = "position" if self.by_position else "version"
+        first, last = asked[f"from_{unit}"], asked[f"through_{unit}"]
+        if self.by_position and first < world.topic_starts_at:
+            return {"outcome": "expired", "reason": f"the topic now starts at offset {world.topic_starts_at}"}
+        for event in order.events:
+            if first <= getattr(event, unit) <= last and (failure := self._try(world, event)):
+                return {"outcome": "failed", **self._point(event), **failure}
+        return {"outcome": "handled"}
+
+    def _try(self, world: World, event: Event) -> Json | None:
+        try:
+            self.handler(world, event)
+        except Exception as error:
+            return {
+                "reason": f"{type(error).__name__}: {error}",
+                "detail": traceback.format_exc(),
+                "recoverable": "unrecoverable" if isinstance(error, Unrecoverable) else "unknown",
+            }
+        return None
+
+    def _point(self, event: Event, prefix: str = "") -> Json:
+        position = {f"{prefix}position": event.position} if self.by_position else {}
+        return {f"{prefix}version": event.version, **position}
