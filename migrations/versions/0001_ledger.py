@@ -19,7 +19,9 @@ def upgrade() -> None:
         sa.Column("released", sa.Boolean(), nullable=False),
         sa.Column("subscription", NAME, nullable=False),
         sa.Column("entry_id", ID, nullable=False),
-        sa.Column("rank", sa.BigInteger(), nullable=False),
+        sa.Column("rank", sa.BigInteger()),
+        sa.Column("revision", sa.BigInteger()),
+        sa.Column("replaced", sa.Boolean()),
         sa.PrimaryKeyConstraint("bulk_id", "released", "subscription", "entry_id"),
     )
     op.create_table(
@@ -150,6 +152,7 @@ def upgrade() -> None:
             "notifies", sa.Boolean(), sa.Computed("policy ->> 'notify_url' IS NOT NULL", persisted=True)
         ),
         sa.Column("notify_after", TIME),
+        sa.Column("storms", JSONB()),
         sa.Column("source_checked_at", TIME),
         sa.PrimaryKeyConstraint("name"),
     )
@@ -164,6 +167,16 @@ def upgrade() -> None:
         sa.Column("created_by", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("digest"),
+    )
+    op.create_table(
+        "sessions",
+        sa.Column("digest", NAME, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("token_digest", NAME),
+        sa.Column("seal", sa.Text(), nullable=False),
+        sa.Column("expires_at", TIME, nullable=False),
+        sa.ForeignKeyConstraint(["token_digest"], ["tokens.digest"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("digest"),
     )
     op.create_table(
         "notices",

@@ -10,6 +10,7 @@ from layby.api.fields import (
     Input,
     Listed,
     Milliseconds,
+    Moment,
     Number,
     RefId,
     RefPart,
@@ -64,6 +65,8 @@ class EntryFilter(RefFilter):
     q: Annotated[str, Field(max_length=1_024), AfterValidator(exact)] | None = Field(
         None, description="Text in the reason or `ref.id`, in any letter case."
     )
+    parked_since: Moment | None = None
+    parked_until: Moment | None = None
 
 
 class EntryQuery(EntryFilter, Paging):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from math import ceil
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -9,9 +10,10 @@ from msgspec.structs import replace
 
 from layby.domain import operating
 from layby.domain.access import Scope
-from layby.domain.entry import Change, Entry, Recoverable
+from layby.domain.entry import OWNER, Change, Entry, Recoverable
 from layby.domain.errors import Conflict
 from layby.domain.operating import By, SkipScope
+from layby.domain.revising import revise
 from layby.domain.subscription import Subscription
 from layby.domain.traffic import Traffic, take_tokens
 
@@ -19,6 +21,7 @@ BulkAction = Literal["retry", "skip", "mark", "retry_spec"]
 BulkState = Literal["running", "finished", "stopped", "cancelled"]
 
 CANARY_GROWTH = 4
+_WITHDRAWN = "The skip was withdrawn or replaced before the owner took it."
 
 
 class Order(Struct, frozen=True):
@@ -86,8 +89,15 @@ def act(bulk: Bulk, entry: Entry, matched_rank: int, subscription: Subscription)
     return operating.apply_spec(entry, spec, by)
 
 
-def count_outcomes(bulk: Bulk, resolved: int, remaining: int) -> Bulk:
-    """Count entries whose request the owner has finished with: they are gone, or they remain."""
+def withdraw(bulk: Bulk, entry: Entry) -> Change:
+    """Take back the request of an operation that has been cancelled, or has stopped."""
+    assert entry.request is not None
+    event = {"kind": "withdrawn", "request": entry.request.action, "why": bulk.why, "bulk_id": bulk.id}
+    return revise(entry, OWNER, event, request=None)
+
+
+def count_outcomes(bulk: Bulk, resolved: int, remaining: int, withdrawn: int) -> Bulk:
+    """Count entries whose request is over: they are gone, they remain, or their skip never happened."""
     was = bulk.progress
     failed = remaining if bulk.order.action == "retry" else 0
     progress = replace(
@@ -95,7 +105,9 @@ def count_outcomes(bulk: Bulk, resolved: int, remaining: int) -> Bulk:
         resolved=was.resolved + resolved,
         failed=was.failed + failed,
         applied=was.applied + remaining - failed,
-        waiting=was.waiting - resolved - remaining,
+        passed_over=was.passed_over + withdrawn,
+        explanations=dict(Counter(was.explanations) + Counter({_WITHDRAWN: withdrawn})),
+        waiting=was.waiting - resolved - remaining - withdrawn,
         step=was.step and replace(was.step, failed=was.step.failed + failed),
     )
     return replace(bulk, progress=progress)
@@ -114,6 +126,11 @@ def count_release(bulk: Bulk, acted: int, gone: int, passed_over: Counter[str], 
         bucket=_tokens(bulk, acted, now)[0],
     )
     return replace(bulk, progress=progress)
+
+
+def stride(bulk: Bulk, batch: int) -> int:
+    """The most entries to release at a time: a batch, or one second's worth."""
+    return min(batch, ceil(bulk.order.rate_per_second or batch))
 
 
 def room(bulk: Bulk, most: int, now: datetime) -> int:

@@ -9,6 +9,7 @@ from layby.store.database import Database
 from layby.store.hints import Hints
 
 IDLE_SECONDS = 2.0
+STALLED_SECONDS = 1.0
 WAITING_SECONDS = 0.1
 
 
@@ -26,20 +27,25 @@ class BulkWorker:
                 async with self._database.transaction() as tx:
                     busy = await bulks.busy_ids(tx)
                 for id in busy:
-                    pause = min(pause, 0 if await self._step(id) else WAITING_SECONDS)
+                    pause = min(pause, await self._step(id))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.wake.wait(), pause)
 
-    async def _step(self, id: str) -> bool:
-        """True if it got through a whole batch, so that more is likely ready."""
-        async with self._database.transaction() as tx:
-            if (before := await bulks.take(tx, id)) is None:
-                return False
-            after = await bulk_steps.step(tx, before)
+    async def _step(self, id: str) -> float:
+        """Returns how long to wait before its next step."""
+        try:
+            async with self._database.transaction() as tx:
+                if (before := await bulks.take(tx, id)) is None:
+                    return WAITING_SECONDS
+                after = await bulk_steps.step(tx, before)
+        except Unavailable:  # the other operations still get their turn
+            return STALLED_SECONDS
+        if after == before and after.why and after.progress.waiting:
+            return STALLED_SECONDS
         released = (
             after.progress.done + after.progress.waiting - before.progress.done - before.progress.waiting
         )
-        if released:
+        if released > 0:
             for name in after.subscriptions:
                 self._hints.give(name)
-        return released >= bulk_steps.BATCH
+        return 0 if released >= bulk_steps.BATCH else WAITING_SECONDS

@@ -22,7 +22,7 @@ async def create(tx: Transaction, order: Order, where: Filter, shown: dict[str, 
     matching = matching.select_from(source(where)).where(*conditions(where))
     added = (
         insert(bulk_items)
-        .from_select(bulk_items.c.keys(), matching)
+        .from_select(["bulk_id", "released", "subscription", "entry_id", "rank"], matching)
         .returning(bulk_items.c.subscription)
         .cte()
     )

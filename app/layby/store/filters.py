@@ -23,12 +23,14 @@ class Filter(Struct, frozen=True):
     state: tuple[State, ...] = ()
     cause: str | None = None
     q: str | None = None
+    parked_since: datetime | None = None
+    parked_until: datetime | None = None
     due_at: datetime | None = None
 
     @property
     def searches(self) -> bool:
         """No index answers these, so they may read every entry."""
-        return bool(self.q or self.cause)
+        return bool(self.q or self.cause or self.parked_since or self.parked_until)
 
 
 WITH_SUBSCRIPTION = entries.join(subscriptions, subscriptions.c.name == entries.c.subscription)
@@ -91,6 +93,10 @@ def conditions(where: Filter) -> Iterator[ColumnElement[bool]]:
     if where.q:
         texts = entries.c.reason, entries.c.aggregate_id.collate("default")
         yield or_(*(column.icontains(where.q, autoescape=True) for column in texts))
+    if where.parked_since is not None:
+        yield entries.c.parked_at >= where.parked_since
+    if where.parked_until is not None:
+        yield entries.c.parked_at <= where.parked_until
     if where.due_at is not None:
         yield entries.c.next_attempt_at.is_(None) | (entries.c.next_attempt_at <= where.due_at)
 

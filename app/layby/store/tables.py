@@ -54,6 +54,7 @@ subscriptions = Table(
     Column("max_retries", Integer, Computed("(policy #>> '{retry_spec,max_retries}')::int", persisted=True)),
     Column("notifies", Boolean, Computed("policy ->> 'notify_url' IS NOT NULL", persisted=True)),
     Column("notify_after", Time),
+    Column("storms", JSONB),
     Column("source_checked_at", Time),
 )
 
@@ -164,6 +165,17 @@ tokens = Table(
     required("created_by", Text),
 )
 
+# The admin token has no row in `tokens`, so its sessions have no `token_digest`.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Name, primary_key=True),
+    required("kind", Text),
+    Column("token_digest", Name, ForeignKey("tokens.digest", ondelete="CASCADE")),
+    required("seal", Text),
+    required("expires_at", Time),
+)
+
 bulks = Table(
     "bulks",
     metadata,
@@ -183,7 +195,9 @@ bulk_items = Table(
     Column("released", Boolean, primary_key=True),
     Column("subscription", Name, primary_key=True),
     Column("entry_id", Id, primary_key=True),
-    required("rank", BigInteger),
+    Column("rank", BigInteger),  # until released: where the entry started when it matched
+    Column("revision", BigInteger),  # once released: the entry's revision with the request on it
+    Column("replaced", Boolean),  # once released: whether that request replaced another
 )
 
 notices = Table(

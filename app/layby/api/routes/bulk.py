@@ -15,13 +15,14 @@ from layby.api.responses import Page, page, place_of, respond
 from layby.api.views import EntryView, entry_view
 from layby.domain.bulk import Bulk, BulkAction, BulkState, Order
 from layby.domain.operating import SkipScope
-from layby.store import bulks, reads
+from layby.store import bulk_steps, bulks, reads
 from layby.store.hints import BULK
 
 router = guarded_router("Bulk", "/v1/bulk")
 
 SAMPLE = 10
 MATCHING_SECONDS = 120
+CANCELLING_SECONDS = 30
 _OWN_FIELD = {"skip": "scope", "mark": "recoverable", "retry_spec": "retry_spec", "retry": "canary"}
 _EXAMPLE: dict[str, Any] = {
     "action": "retry",
@@ -68,8 +69,11 @@ class BulkIn(Input):
 
 
 class DryRun(TypedDict):
+    """Pass `at` as the filter's `parked_until` to leave out entries parked since this preview."""
+
     total: int
     sample: list[EntryView]
+    at: datetime
 
 
 class BulkView(TypedDict):
@@ -110,7 +114,7 @@ async def start_bulk(call: Call, body: BulkIn) -> Response:
     async with call.services.search(MATCHING_SECONDS) as tx:
         if body.dry_run:
             sample = [entry_view(seen) for seen in await reads.page(tx, where, None, SAMPLE)]
-            return respond(DryRun(total=await reads.count(tx, where, None), sample=sample))
+            return respond(DryRun(total=await reads.count(tx, where, None), sample=sample, at=tx.now))
         bulk = await bulks.create(
             tx, body.order(), where, body.filter.model_dump(exclude_defaults=True), call.caller
         )
@@ -134,9 +138,10 @@ async def get_bulk(call: Call, id: str) -> Response:
 
 @router.post("/{id}/cancel", response_model=BulkView, openapi_extra=needs("operate"))
 async def cancel_bulk(call: Call, id: str) -> Response:
-    """Act on no more entries. Requests already made still run, and are counted."""
-    async with call.services.database.transaction() as tx:
-        return respond(_view(await bulks.cancel(tx, existing_id(id, "bulk"), call.caller)))
+    """Act on no more entries. Requests not yet taken are withdrawn; running retries end and are counted."""
+    async with call.services.database.transaction(seconds=CANCELLING_SECONDS) as tx:
+        cancelled = await bulks.cancel(tx, existing_id(id, "bulk"), call.caller)
+        return respond(_view(await bulk_steps.step(tx, cancelled)))
 
 
 def _view(bulk: Bulk) -> BulkView:
