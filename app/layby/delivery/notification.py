@@ -18,11 +18,11 @@ _HEADLINES: dict[Notice, str] = {
 
 def line(kind: Notice, count: int, sample: Mapping[str, Any]) -> str:
     headline = _HEADLINES[kind].format(count=f"{count:,} {'entry' if count == 1 else 'entries'}")
-    if kind == "source_expiring":
-        return f"{headline}, the first at about {sample['drops_at'][:16].replace('T', ' ')} UTC"
     if kind == "breaker_opened":
         return f"{headline}: {quoted(sample['reason'])}"
     example = quoted(f"{sample['ref']['aggregate']} {sample['ref']['id']}: {sample['reason']}")
+    if kind == "source_expiring":
+        return f"{headline}, the first at about {sample['drops_at'][:16].replace('T', ' ')} UTC: {example}"
     return f"{headline}{': ' if count == 1 else ', such as '}{example}"
 
 

@@ -10,11 +10,12 @@ import msgspec
 
 from layby.delivery import notification
 from layby.delivery.webhooks import Webhooks
+from layby.domain import storms
 from layby.domain.entry import new_id
 from layby.domain.subscription import Subscription
 from layby.store import notices, subscriptions
 from layby.store.database import Database
-from layby.store.notices import Waiting
+from layby.store.notices import Outbox, Waiting
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +35,22 @@ class Notifier:
         async with self._database.transaction(indexed=False) as tx:
             turns = await notices.take_turns(tx, GATHER, hold=timedelta(seconds=2 * SEND_SECONDS))
             standings = await subscriptions.load(tx, turns)
-        names = list(turns)
-        sent = await asyncio.gather(*(self._send(standings[n].subscription, turns[n], tx.now) for n in names))
-        for name, delivered in zip(names, sent, strict=True):
-            waited = tx.now - min((notice.since for notice in turns[name]), default=tx.now)
-            quiet = self._quiet if delivered else min(max(waited / 2, FIRST_RETRY), LONGEST_RETRY)
-            async with self._database.transaction() as closing:
-                await notices.end_turn(closing, name, turns[name] if delivered else (), quiet)
+        await asyncio.gather(*(self._take_turn(standings[n].subscription, turns[n], tx.now) for n in turns))
 
     async def warn_of_retention(self) -> None:
         async with self._database.transaction(indexed=False, seconds=30) as tx:
             await notices.warn_of_retention(tx)
+
+    async def _take_turn(self, subscription: Subscription, outbox: Outbox, now: datetime) -> None:
+        known = outbox.storms
+        due = [n for n in outbox.waiting if n.kind not in known or known[n.kind].quiet_until <= now]
+        told, quiet = due, self._quiet if due else FIRST_RETRY
+        if not await self._send(subscription, due, now):
+            waited = now - min(notice.since for notice in due)
+            told, quiet = [], min(max(waited / 2, FIRST_RETRY), LONGEST_RETRY)
+        known = known | {n.kind: storms.tell(known.get(n.kind), n.since, self._quiet, now) for n in told}
+        async with self._database.transaction() as tx:
+            await notices.end_turn(tx, subscription.name, told, known, quiet)
 
     async def _send(self, subscription: Subscription, waiting: Sequence[Waiting], now: datetime) -> bool:
         if subscription.policy.notify_url is None or not waiting:

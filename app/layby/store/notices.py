@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, convert
 from sqlalchemy import text
 
 from layby.domain.entry import Change, Notice
+from layby.domain.storms import Storm
 from layby.store.database import Transaction, as_json
 
 # The warning comes when this part of `source_retention_ms` has passed since the entry was parked.
@@ -25,7 +26,7 @@ _TAKE_TURN = text("""
         WHERE name IN (SELECT subscription FROM notices WHERE at <= :gathered_by)
             AND (notify_after IS NULL OR notify_after <= now())
         LIMIT 50 FOR NO KEY UPDATE SKIP LOCKED)
-    RETURNING name""")
+    RETURNING name, storms""")
 # Folding the rows into one a kind keeps the outbox small while its endpoint is down.
 _FOLD = text("""
     WITH taken AS (DELETE FROM notices WHERE subscription = :name RETURNING *)
@@ -34,7 +35,9 @@ _FOLD = text("""
     FROM taken GROUP BY subscription, kind
     RETURNING id, kind, count, sample, at""")
 _DELIVERED = text("DELETE FROM notices WHERE id = ANY(:ids)")
-_QUIET = text("UPDATE subscriptions SET notify_after = :until WHERE name = :name")
+_QUIET = text(
+    "UPDATE subscriptions SET notify_after = :until, storms = CAST(:storms AS jsonb) WHERE name = :name"
+)
 _WARN_OF_RETENTION = text(f"""
     WITH every AS (
         SELECT name, source_checked_at AS checked_at,
@@ -46,7 +49,10 @@ _WARN_OF_RETENTION = text(f"""
     checked AS (
         UPDATE subscriptions SET source_checked_at = now() WHERE name IN (SELECT name FROM watched))
     INSERT INTO notices (subscription, kind, count, sample)
-    SELECT name, 'source_expiring', count, jsonb_build_object('drops_at', oldest + retention)
+    SELECT name, 'source_expiring', count, jsonb_build_object('drops_at', oldest + retention) || (
+        SELECT jsonb_build_object('entry_id', id, 'reason', reason, 'ref', jsonb_build_object(
+            'context', context, 'aggregate', aggregate, 'tenant', tenant, 'id', aggregate_id))
+        FROM entries WHERE subscription = name AND parked_at = oldest AND NOT skip_only LIMIT 1)
     FROM watched, LATERAL (
         SELECT count(*), min(parked_at) AS oldest FROM entries
         WHERE subscription = name AND NOT skip_only AND parked_at <= now() - retention * {RETENTION_WARNING}
@@ -61,6 +67,11 @@ class Waiting(Struct, frozen=True):
     count: int
     sample: dict[str, Any]
     since: datetime
+
+
+class Outbox(Struct, frozen=True):
+    waiting: list[Waiting]
+    storms: dict[Notice, Storm]
 
 
 def gathered(changes: Iterable[Change]) -> list[dict[str, Any]]:
@@ -89,16 +100,25 @@ async def warn_of_retention(tx: Transaction) -> None:
         await tx.run(_WARN_OF_RETENTION)
 
 
-async def take_turns(tx: Transaction, gather: timedelta, hold: timedelta) -> dict[str, list[Waiting]]:
+async def take_turns(tx: Transaction, gather: timedelta, hold: timedelta) -> dict[str, Outbox]:
     """The notices to send now, by subscription. No node is given that subscription's again for `hold`."""
-    names = (await tx.run(_TAKE_TURN, gathered_by=tx.now - gather, until=tx.now + hold)).scalars().all()
-    return {name: [Waiting(*row) for row in await tx.rows(_FOLD, name=name)] for name in names}
+    return {
+        name: Outbox(
+            [Waiting(*row) for row in await tx.rows(_FOLD, name=name)],
+            convert(storms or {}, dict[Notice, Storm]),
+        )
+        for name, storms in await tx.rows(_TAKE_TURN, gathered_by=tx.now - gather, until=tx.now + hold)
+    }
 
 
 async def end_turn(
-    tx: Transaction, subscription: str, delivered: Sequence[Waiting], quiet: timedelta
+    tx: Transaction,
+    subscription: str,
+    delivered: Sequence[Waiting],
+    storms: dict[Notice, Storm],
+    quiet: timedelta,
 ) -> None:
-    await tx.run(_QUIET, name=subscription, until=tx.now + quiet)
+    await tx.run(_QUIET, name=subscription, until=tx.now + quiet, storms=as_json(storms))
     if delivered:
         await tx.run(_DELIVERED, ids=[notice.id for notice in delivered])
 

@@ -108,6 +108,8 @@ async def put(
     before = (await get(tx, name)).subscription
     generated = None if secret or before.secret else new_secret()
     await _set(tx, name, policy=policy, **_rotation(tx, before, secret or generated, overlap))
+    if policy.source_retention_ms != before.policy.source_retention_ms:
+        await _set(tx, name, source_checked_at=None)  # entries may now be past the warning, untold
     if policy.retry_spec != before.policy.retry_spec:
         # Nobody chose the spec of a subscription that a park created, so none of its schedules stand.
         since = NEVER if before.secret else DAWN
