@@ -13,6 +13,7 @@ import uvicorn
 
 from layby.api.app import create_app
 from layby.api.services import Services
+from layby.console.site import add_console
 from layby.delivery.webhooks import Webhooks
 from layby.domain.errors import Unavailable
 from layby.owner.lease import Lease
@@ -58,9 +59,12 @@ async def run_node(
         hints, lease = Hints(for_owner, node), Lease(for_owner, node, settings.role, settings.lease_ttl_ms)
         owner = None if settings.role == "api" else Owner(settings, for_owner, lease, hints, webhooks)
         services = Services(settings, admin_token, for_requests, for_parks, for_searches, hints, node)
+        app = create_app(services)
+        if settings.role != "owner":
+            add_console(app)
         server = _Server(
             uvicorn.Config(
-                create_app(services),
+                app,
                 lifespan="off",
                 log_config=None,
                 access_log=False,

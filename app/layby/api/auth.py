@@ -7,13 +7,15 @@ from starlette.requests import Request
 
 from layby.domain.access import Caller
 from layby.domain.errors import Refusal
-from layby.store import tokens
+from layby.store import sessions, tokens
 from layby.store.database import Database
 from layby.store.group_commit import GroupCommit
 
 ADMIN = Caller("admin", "admin")
 # A token is looked up again after this long, which is how a revocation reaches every node.
 TRUSTED_SECONDS = 2.0
+SESSION_COOKIE = "layby_session"
+CONSOLE_HEADER = "X-Layby-Console"
 
 
 class Unauthorized(Refusal):
@@ -24,21 +26,41 @@ class Forbidden(Refusal):
     pass
 
 
+def bearer(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise Unauthorized("unauthorized", "Send a token in the header Authorization: Bearer TOKEN.")
+    return token.strip()
+
+
+def require_own_page(request: Request) -> None:
+    """SameSite lets a sibling host or port through, and a form there can post JSON. It can't add a header:
+    that takes a CORS preflight, which Layby never grants."""
+    site = request.headers.get("sec-fetch-site", "same-origin")
+    if CONSOLE_HEADER not in request.headers or site != "same-origin":
+        raise Forbidden("cross_site", "A change made with the console's cookie must come from the console.")
+
+
 class Authenticator:
     def __init__(self, database: Database, admin_token: str) -> None:
         self._database = database
-        self._admin_digest = tokens.digest_of(admin_token)
+        self.admin_digest = tokens.digest_of(admin_token)
         self._known: dict[str, tuple[Caller, float]] = {}
         self._lookups = GroupCommit(self._look_up)
 
     async def caller(self, request: Request) -> Caller:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not token.strip():
-            raise Unauthorized("unauthorized", "Send a token in the header Authorization: Bearer TOKEN.")
-        return await self.holder(tokens.digest_of(token.strip()))
+        if "authorization" in request.headers or SESSION_COOKIE not in request.cookies:
+            return await self.holder(tokens.digest_of(bearer(request)))
+        if request.method != "GET":
+            require_own_page(request)
+        async with self._database.transaction() as tx:
+            digest = await sessions.token_of(tx, request.cookies[SESSION_COOKIE], self.admin_digest)
+        if digest is None:
+            raise Unauthorized("session_ended", "The session has ended. Sign in again.")
+        return await self.holder(digest)
 
     async def holder(self, digest: str) -> Caller:
-        if compare_digest(digest, self._admin_digest):
+        if compare_digest(digest, self.admin_digest):
             return ADMIN
         if (known := self._known.get(digest)) and time.monotonic() < known[1]:
             return known[0]

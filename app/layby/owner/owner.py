@@ -11,7 +11,7 @@ from layby.owner.runner import Runner
 from layby.owner.scanner import Scanner
 from layby.owner.timers import Timers
 from layby.settings import Settings
-from layby.store import bulks, history
+from layby.store import bulks, history, sessions
 from layby.store.database import Database
 from layby.store.hints import BULK, Hints
 
@@ -68,3 +68,4 @@ class Owner:
             async with self._database.transaction() as tx:
                 more = await history.prune(tx, keep)
                 await bulks.prune(tx, keep)
+                await sessions.prune(tx)
