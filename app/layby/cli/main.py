@@ -1,21 +1,85 @@
 """The `layby` command's entry point."""
 
+import os
 import sys
+from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
-from layby.cli import demo, serve
+from layby.cli import actions, bulk, demo, entries, export, overview, serve, subscriptions, tokens
+from layby.cli.options import command, given
+from layby.cli.session import Token, Url
 from layby.errors import StartupError
 
 app = typer.Typer(
     help="Parks the aggregates that an event subscription fails on, and retries them in order.",
+    epilog="In an incident, start with: layby status, then layby causes.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,  # they print local variables, and so could print secrets
 )
-app.command()(serve.serve)
-app.command()(serve.migrate)
-app.command()(demo.demo)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version  # slow to import
+
+        print(f"layby {version('layby')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    url: Url = None,
+    token: Token = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    # Each command reads these variables, so the two options work on either side of its name.
+    os.environ.update(given(LAYBY_URL=url, LAYBY_TOKEN=token))
+
+
+def _add(to: typer.Typer, panel: str | None, **commands: Callable[..., None]) -> typer.Typer:
+    for name, function in commands.items():
+        to.command(name, rich_help_panel=panel)(command(function))
+    return to
+
+
+def _group(name: str, panel: str, help: str, **commands: Callable[..., None]) -> None:
+    group = _add(typer.Typer(help=help, no_args_is_help=True), None, **commands)
+    app.add_typer(group, name=name, rich_help_panel=panel)
+
+
+_add(app, "Run", serve=serve.serve, migrate=serve.migrate, demo=demo.demo)
+_add(app, "Look", status=overview.status, causes=overview.causes, list=entries.list_entries, due=entries.due)
+_add(app, "Look", show=entries.show, history=entries.history, resolved=entries.resolved)
+_add(app, "Look", export=export.export, nodes=overview.nodes)
+_add(app, "Act", retry=actions.retry, skip=actions.skip, mark=actions.mark, spec=actions.spec)
+_add(app, "Act", repark=actions.repark, pause=subscriptions.pause, resume=subscriptions.resume)
+_group(
+    "bulk",
+    "Act",
+    "Follow or cancel bulk operations.",
+    list=bulk.list_bulks,
+    show=bulk.show,
+    cancel=bulk.cancel,
+)
+_add(app, "Set up", whoami=tokens.whoami)
+_group(
+    "subscription",
+    "Set up",
+    "Where and how entries are retried.",
+    list=subscriptions.list_subscriptions,
+    show=subscriptions.show,
+    set=subscriptions.set_subscription,
+    delete=subscriptions.delete,
+)
+_group(
+    "token", "Set up", "Who may do what.", create=tokens.create, list=tokens.list_tokens, revoke=tokens.revoke
+)
 
 
 def main() -> None:

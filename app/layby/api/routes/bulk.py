@@ -14,6 +14,7 @@ from layby.api.inputs import EntryFilter, Paging, RetrySpecIn
 from layby.api.responses import Page, page, place_of, respond
 from layby.api.views import EntryView, entry_view
 from layby.domain.bulk import Bulk, BulkAction, BulkState, Order
+from layby.domain.entry import Recoverable
 from layby.domain.operating import SkipScope
 from layby.store import bulk_steps, bulks, reads
 from layby.store.hints import BULK
@@ -84,6 +85,8 @@ class BulkView(TypedDict):
     filter: dict[str, Any]
     note: str | None
     scope: SkipScope | None
+    recoverable: Recoverable | None
+    retry_spec: dict[str, Any] | None
     rate_per_second: float | None
     canary: int | None
     actor: str
@@ -152,6 +155,8 @@ def _view(bulk: Bulk) -> BulkView:
         "filter": bulk.filter,
         "note": order.note,
         "scope": order.scope,
+        "recoverable": order.recoverable,
+        "retry_spec": order.retry_spec,
         "rate_per_second": order.rate_per_second,
         "canary": order.canary,
         "actor": bulk.actor,

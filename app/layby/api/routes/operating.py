@@ -100,10 +100,12 @@ async def set_retry_spec(call: Call, id: str, body: EntrySpecIn, if_match: IfMat
 
 
 @router.delete("/retry-spec", response_model=EntryView, openapi_extra=OPERATE)
-async def clear_retry_spec(call: Call, id: str, if_match: IfMatch = None) -> Response:
+async def clear_retry_spec(
+    call: Call, id: str, body: NoteIn | None = None, if_match: IfMatch = None
+) -> Response:
     """Go back to the subscription's spec."""
     return await _change(
-        call, id, if_match, lambda seen: operating.apply_spec(seen.entry, None, _by(call, None))
+        call, id, if_match, lambda seen: operating.apply_spec(seen.entry, None, _by(call, body))
     )
 
 

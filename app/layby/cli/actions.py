@@ -1,0 +1,137 @@
+"""Changing entries: those named one by one, and those that filters match as a bulk operation."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from layby.cli import bulk, lookup, one_by_one, terminal, wording
+from layby.cli.failure import Exit, Failure
+from layby.cli.options import RefFilters, SpecOptions, Yes, given
+from layby.cli.session import Json, Session
+from layby.cli.targets import Manner, Note, Targets
+from layby.domain.text import is_skip_only
+
+
+def retry(
+    layby: Session,
+    targets: Targets,
+    manner: Manner,
+    canary: Annotated[
+        int | None, Option(metavar="N", help="In bulk: try N, then widen. Stop if over half of a step fails.")
+    ] = None,
+) -> None:
+    """Retry now, whatever the backoff, mark or exhaustion."""
+    if targets.in_bulk(manner.rate, canary):
+        bulk.start(layby, targets, manner, "Retry", {"action": "retry", "canary": canary})
+    else:
+        _each(layby, targets, manner, "POST", "retry", {})
+
+
+def skip(
+    layby: Session,
+    targets: Targets,
+    manner: Manner,
+    scope: Annotated[
+        Literal["event", "all"] | None,
+        Option(case_sensitive=False, help="Drop just the failing event, or the held ones too."),
+    ] = None,
+) -> None:
+    """Drop events without handling them. History records which."""
+    if targets.in_bulk(manner.rate):
+        if scope is None or not (manner.note or "").strip():
+            raise Failure(Exit.USAGE, "A bulk skip needs --scope (event or all), and a --note that says why.")
+        verb = "Drop the failing event of" if scope == "event" else "Drop ALL failing and held events of"
+        bulk.start(layby, targets, manner, verb, {"action": "skip", "scope": scope})
+        return
+    chosen, body = targets.chosen(layby), given(scope=scope, note=manner.note)
+    for entry in chosen:
+        terminal.say(f"{_label(entry)}: this drops {_dropped(entry, scope)}.", stderr=True)
+    if chosen and not manner.dry_run:
+        terminal.confirm("Dropped events are never handled. Skip?", manner.yes)
+    one_by_one.change(
+        layby, chosen, manner, lambda entry: one_by_one.drop_as_shown(layby, entry, "skip", body)
+    )
+
+
+def mark(
+    layby: Session,
+    targets: Targets,
+    manner: Manner,
+    recoverable: Annotated[
+        Literal["unknown", "recoverable", "unrecoverable"], Argument(metavar="MARK", case_sensitive=False)
+    ],
+) -> None:
+    """Mark as unrecoverable, which stops automatic retries, or as recoverable or unknown."""
+    body = {"recoverable": recoverable}
+    if targets.in_bulk(manner.rate):
+        bulk.start(layby, targets, manner, f"Mark as {recoverable}", {"action": "mark", **body})
+    else:
+        _each(layby, targets, manner, "POST", "mark", body)
+
+
+def spec(
+    layby: Session,
+    targets: Targets,
+    manner: Manner,
+    options: SpecOptions,
+    reset: Annotated[bool, Option("--reset", help="Go back to the subscription's spec.")] = False,
+) -> None:
+    """Give entries a retry spec of their own. What isn't named stays."""
+    if bool(changes := options.changes()) == reset:
+        raise Failure(Exit.USAGE, "Give either --reset, or what to change, such as --max-retries 20.")
+    if targets.in_bulk(manner.rate):
+        order = {"action": "retry_spec", "retry_spec": changes or None}
+        bulk.start(layby, targets, manner, "Change the retry spec of", order)
+    else:
+        _each(layby, targets, manner, "DELETE" if reset else "PUT", "retry-spec", changes)
+
+
+def repark(
+    layby: Session,
+    where: RefFilters,
+    name: lookup.Name,
+    from_version: Annotated[int | None, Option(metavar="N")] = None,
+    from_position: Annotated[int | None, Option(metavar="N")] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="Replaces the entry's reason.")] = None,
+    note: Note = None,
+    yes: Yes = False,
+) -> None:
+    """Move where an entry starts. Moving it forward drops the events passed over."""
+    if from_version is None and from_position is None:
+        raise Failure(Exit.USAGE, "Give --from-version, or --from-position for an entry that has one.")
+    entry = lookup.parked(layby, name, where.query())
+    kind, to = ("version", from_version) if entry["from_position"] is None else ("position", from_position)
+    if to is not None and entry[f"from_{kind}"] < to <= entry[f"through_{kind}"]:
+        dropped = wording.span(entry | {f"through_{kind}": to - 1})
+        terminal.confirm(f"{_label(entry)}: this drops {dropped}. Repark?", yes)
+    version = entry["from_version"] if from_version is None else from_version
+    body = given(from_version=version, from_position=from_position, reason=reason, note=note)
+    one_by_one.change(
+        layby, [entry], Manner(), lambda its: one_by_one.drop_as_shown(layby, its, "repark", body)
+    )
+
+
+def _each(layby: Session, targets: Targets, manner: Manner, method: str, action: str, body: Json) -> None:
+    body = body | given(note=manner.note)
+    one_by_one.change(
+        layby,
+        targets.chosen(layby),
+        manner,
+        lambda it: layby.send(method, f"/entries/{it['id']}/{action}", body),
+    )
+
+
+def _label(entry: Json) -> str:
+    return f"{entry['subscription']}, {terminal.line(wording.ref(entry['ref']))}"
+
+
+def _dropped(entry: Json, scope: str | None) -> str:
+    failing = entry | {f"through_{kind}": entry[f"from_{kind}"] for kind in ("version", "position")}
+    whole, one = wording.span(entry), wording.span(failing)
+    if scope is None and whole != one and not is_skip_only(entry["reason"]):
+        raise Failure(
+            Exit.USAGE,
+            f"{_label(entry)} holds {whole}. Give --scope event to drop only {one} and retry the rest, "
+            "or --scope all to drop them all.",
+        )
+    return one if scope == "event" else whole

@@ -1,0 +1,172 @@
+"""Bulk operations: preview, confirm, follow; and `layby bulk`."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import typer
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from typer import Argument, Option
+
+from layby.cli import terminal, times, wording
+from layby.cli.failure import Exit, Failure
+from layby.cli.options import Limit
+from layby.cli.session import Json, Session
+from layby.cli.targets import Manner, Targets
+
+SAMPLE = 5
+POLL_SECONDS = 0.2
+LOG_SECONDS = 10
+# Ids begin with their time, so it is the end that tells them apart.
+SHORT_ID = 8
+_COUNTS = ("resolved", "failed", "applied", "passed_over")
+
+Id = Annotated[str, Argument(metavar="ID", help="The id, or its end as `layby bulk list` shows it.")]
+
+
+def start(layby: Session, targets: Targets, manner: Manner, verb: str, action: Json) -> None:
+    order: Json = action | {"filter": targets.query(), "note": manner.note, "rate_per_second": manner.rate}
+    preview = layby.send("POST", "/bulk", order | {"dry_run": True})
+    what = f"{verb} {wording.entries(preview['total'])}{_pace(order)}"
+    if manner.dry_run or not preview["total"]:
+        layby.show(preview, lambda _: _preview(preview, f"Dry run. Not done: {what}.", stderr=False))
+        return
+    if not (manner.yes and layby.as_json):
+        _preview(preview, f"{what}." if manner.yes else None, stderr=True)
+    terminal.confirm(f"{what}?", manner.yes)
+    # What has been parked since the preview was never agreed to.
+    order["filter"].setdefault("parked_until", preview["at"])
+    started = layby.send("POST", "/bulk", order)
+    if manner.no_wait:
+        layby.show(started, _details)
+    else:
+        _follow(layby, started)
+
+
+def list_bulks(layby: Session, limit: Limit = 20) -> None:
+    """Bulk operations, newest first."""
+    layby.show_first(limit, "/bulk", {}, _list)
+
+
+def show(
+    layby: Session, id: Id, wait: Annotated[bool, Option("--wait", help="Follow it to its end.")] = False
+) -> None:
+    """One bulk operation: who started it, on what, and what came of it."""
+    if wait:
+        _follow(layby, _find(layby, id))
+    else:
+        layby.show(_find(layby, id), _details)
+
+
+def cancel(layby: Session, id: Id) -> None:
+    """Act on no more entries. Retries that are running go on to their end."""
+    layby.show(layby.send("POST", f"/bulk/{_find(layby, id)['id']}/cancel"), _details)
+
+
+def _find(layby: Session, id: str) -> Json:
+    if len(id := id.strip().lower()) >= SHORT_ID:
+        for bulk in layby.every("/bulk"):
+            if bulk["id"].endswith(id):
+                return bulk
+    raise Failure(Exit.NOT_FOUND, f"No bulk operation has the id {id}. See `layby bulk list`.")
+
+
+def _follow(layby: Session, bulk: Json) -> None:
+    short, why = bulk["id"][-SHORT_ID:], None
+    try:
+        terminal.aside(f"Bulk operation {short}. Ctrl-C stops watching, not the operation.")
+        with _progress(bulk["total"]) as report:
+            while bulk["state"] == "running":
+                report(bulk)
+                if bulk["why"] != why and (why := bulk["why"]):
+                    terminal.say(why, "yellow", stderr=True)
+                time.sleep(POLL_SECONDS)
+                bulk = layby.get_patiently(f"/bulk/{bulk['id']}")
+    except KeyboardInterrupt:
+        raise Failure(
+            Exit.INTERRUPTED, f"It is still running. To stop it: layby bulk cancel {short}"
+        ) from None
+    layby.show(bulk, _details)
+    if bulk["state"] != "finished" or bulk["failed"] or bulk["passed_over"]:
+        raise typer.Exit(Exit.NEEDS_ATTENTION)
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[Json], None]]:
+    """A bar in a terminal, and a line now and then in a log."""
+    out, log_at = terminal.console(stderr=True), time.monotonic() + LOG_SECONDS
+    columns = BarColumn(None), TextColumn("{task.description}"), TimeRemainingColumn()
+    with Progress(*columns, console=out, transient=True, disable=not out.is_interactive, expand=True) as bar:
+        task = bar.add_task("", total=total)
+
+        def report(bulk: Json) -> None:
+            nonlocal log_at
+            bar.update(task, completed=bulk["done"], description=_counts(bulk))
+            if bar.disable and time.monotonic() > log_at:
+                log_at += LOG_SECONDS
+                terminal.aside(_counts(bulk))
+
+        yield report
+
+
+def _preview(preview: Json, last_line: str | None, *, stderr: bool) -> None:
+    wording.entry_table(preview["sample"][:SAMPLE], stderr=stderr)
+    if preview["total"] > SAMPLE:
+        terminal.say(f"and {preview['total'] - SAMPLE:,} more", "dim", stderr=stderr)
+    if last_line and preview["total"]:
+        terminal.say(last_line, stderr=stderr)
+
+
+def _pace(order: Json) -> str:
+    rate, canary = order["rate_per_second"], order.get("canary")
+    return (f", {rate:,g} a second" if rate else "") + (f", starting with {canary:,}" if canary else "")
+
+
+def _counts(bulk: Json) -> str:
+    parts = ", ".join(f"{bulk[name]:,} {name.replace('_', ' ')}" for name in _COUNTS if bulk[name])
+    return f"{bulk['done']:,} of {bulk['total']:,}" + (f": {parts}" if parts else "")
+
+
+def _details(bulk: Json) -> None:
+    def setting(name: str, value: object) -> str:
+        return f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+
+    took = bulk["ended_at"] and datetime.fromisoformat(bulk["ended_at"]) - datetime.fromisoformat(
+        bulk["created_at"]
+    )
+    after = f" after {times.duration(took / timedelta(milliseconds=1))}" if took else ""
+    terminal.facts(
+        [
+            ("Bulk", bulk["id"]),
+            (
+                "Action",
+                " ".join(filter(None, (bulk["action"], bulk["scope"], bulk["recoverable"]))) + _pace(bulk),
+            ),
+            ("Spec", " ".join(setting(*pair) for pair in (bulk["retry_spec"] or {}).items())),
+            ("Filter", " ".join(setting(*pair) for pair in bulk["filter"].items()) or "every entry"),
+            ("Started", f"{times.both(bulk['created_at'])} by {bulk['actor']}"),
+            ("Note", bulk["note"]),
+            ("State", wording.state(bulk["state"], f"{bulk['state']}{after}. {bulk['why'] or ''}")),
+            ("Done", _counts(bulk)),
+            ("Under way", bulk["waiting"] or None),
+            *(("Passed over", f"{count:,}: {why}") for why, count in bulk["explanations"].items()),
+        ]
+    )
+
+
+def _list(found: list[Json]) -> None:
+    rows = (
+        [
+            its["id"][-SHORT_ID:],
+            times.distance(its["created_at"]),
+            its["actor"],
+            its["action"],
+            wording.state(its["state"]),
+            f"{its['done']:,}" + ("" if its["done"] == its["total"] else f"/{its['total']:,}"),
+            its["note"] or "",
+        ]
+        for its in found
+    )
+    terminal.table(("id", "started", "by…", "action", "state", "done", "note…"), rows, "No bulk operations.")

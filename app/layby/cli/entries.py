@@ -1,0 +1,111 @@
+"""Reading entries: `list`, `due`, `show`, `history` and `resolved`."""
+
+import json
+from typing import Annotated
+
+from rich.text import Text
+from typer import Option
+
+from layby.cli import lookup, terminal, times, wording
+from layby.cli.options import Filters, Limit, RefFilters
+from layby.cli.session import Json, Session
+
+RECENT_EVENTS = 8
+Time = Annotated[str | None, Option(metavar="TIME", help="A time, or how long ago: 2h.")]
+
+
+def list_entries(layby: Session, where: Filters, limit: Limit = 50) -> None:
+    """Parked entries."""
+    layby.show_first(limit, "/entries", where.query(), wording.entry_table)
+
+
+def due(
+    layby: Session,
+    where: Filters,
+    at: Annotated[str, Option(metavar="TIME", help="A time, or how far ahead: 10m.")] = "now",
+    limit: Limit = 50,
+) -> None:
+    """Entries whose retry is due, or not yet scheduled."""
+    layby.show_first(limit, "/entries/due", where.query() | {"at": times.moment(at, +1)}, wording.entry_table)
+
+
+def show(layby: Session, where: RefFilters, name: lookup.Name) -> None:
+    """One entry: why it is or isn't retrying, its history and its stack trace."""
+    entry = _parked_or_resolved(layby, name, where)
+    layby.show(entry | {"history": list(layby.every(f"/entries/{entry['id']}/history"))}, _entry)
+
+
+def history(layby: Session, where: RefFilters, name: lookup.Name) -> None:
+    """Who did what to an entry, also after it has resolved."""
+    entry = _parked_or_resolved(layby, name, where)
+    layby.show(list(layby.every(f"/entries/{entry['id']}/history")), _history)
+
+
+def resolved(
+    layby: Session, where: RefFilters, since: Time = None, until: Time = None, limit: Limit = 50
+) -> None:
+    """Entries that were handled or skipped, newest first."""
+    query = where.query() | {"since": times.moment(since), "until": times.moment(until)}
+    layby.show_first(limit, "/resolved", query, _resolved)
+
+
+def _parked_or_resolved(layby: Session, name: str, where: RefFilters) -> Json:
+    query = where.query()
+    if entry := lookup.find_parked(layby, name, query) or lookup.find_resolved(layby, name, query):
+        return entry
+    raise lookup.unknown(name)
+
+
+def _entry(entry: Json) -> None:
+    head = {
+        "Aggregate": wording.ref(entry["ref"]),
+        "Subscription": entry["subscription"],
+        "Entry": entry["id"],
+    }
+    if "resolved_at" in entry:
+        terminal.facts((head | {"Resolved": f"{entry['how']}, {times.both(entry['resolved_at'])}"}).items())
+    else:
+        terminal.facts((head | _standing(entry)).items())
+    terminal.say()
+    if earlier := len(entry["history"][:-RECENT_EVENTS]):
+        terminal.say(f"{earlier:,} earlier events: see `layby history`.", "dim")
+    _history(entry["history"][-RECENT_EVENTS:])
+    if entry.get("detail"):
+        terminal.verbatim(f"\n{entry['detail'].rstrip()}")
+
+
+def _standing(entry: Json) -> dict[str, terminal.Cell | None]:
+    whose = "its own" if entry["retry_spec"] else "the subscription's"
+    return {
+        "State": Text.assemble(wording.state(entry["state"]), ". ", terminal.line(entry["explanation"])),
+        "Holds": f"{wording.span(entry)}, in partition {entry['partition']}",
+        "Reason": entry["reason"],
+        "Cause": entry["cause"],
+        "Parked": times.both(entry["parked_at"]),
+        "Last failed": times.both(entry["failed_at"]),
+        "Next retry": times.both(entry["next_attempt_at"]),
+        "Retries": f"{entry['retries']} used",
+        "Spec": f"{whose}: {wording.spec(entry['spec_in_force'])}",
+        "Marked": None if entry["recoverable"] == "unknown" else entry["recoverable"],
+        "Metadata": json.dumps(entry["metadata"], ensure_ascii=False) if entry["metadata"] else None,
+    }
+
+
+def _history(items: list[Json]) -> None:
+    rows = ([times.stamp(its["at"]), its["actor"], terminal.lines(wording.event(its))] for its in items)
+    terminal.table(("when", "who…", "what"), rows, "Its history has been pruned.")
+
+
+def _resolved(items: list[Json]) -> None:
+    rows = (
+        [
+            times.distance(its["resolved_at"]),
+            its["subscription"],
+            its["ref"]["id"],
+            wording.state(its["how"]),
+            its["actor"],
+            its["note"] or "",
+        ]
+        for its in items
+    )
+    terminal.table(("when", "subscription…", "id…", "how", "by…", "note…"), rows, "None has resolved.")

@@ -1,0 +1,83 @@
+"""`layby export`"""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Literal, TextIO
+
+from typer import Option
+
+from layby.cli import terminal, wording
+from layby.cli.failure import Exit, Failure
+from layby.cli.options import Filters
+from layby.cli.session import Json, Session
+
+_REF = ("id", "subscription", "context", "aggregate", "tenant", "aggregate_id")
+_RESOLVED = (*_REF, "resolved_at", "how", "actor", "note")
+_PARKED = (
+    *(*_REF, "state", "cause", "reason", "partition"),
+    *("from_version", "from_position", "through_version", "through_position"),
+    *("parked_at", "failed_at", "retries", "retry_at", "next_attempt_at"),
+    *("recoverable", "request", "retry_spec", "revision", "metadata"),
+)
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+def export(
+    layby: Session,
+    where: Filters,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
+    format: Annotated[
+        Literal["jsonl", "csv"] | None,
+        Option(case_sensitive=False, help="Default: csv for FILE.csv, else jsonl."),
+    ] = None,
+    resolved: Annotated[bool, Option("--resolved", help="Resolved entries, not parked ones.")] = False,
+) -> None:
+    """Write every entry that matches as JSON Lines or CSV."""
+    items = layby.every("/resolved" if resolved else "/entries", **where.query())
+    first = next(items, None)  # before the file is opened, so that a refusal leaves it alone
+    rows = chain([first] if first else [], items)
+    as_csv = format == "csv" if format else output is not None and output.suffix.lower() == ".csv"
+    try:
+        with output.open("w", encoding="utf-8", newline="") if output else nullcontext(sys.stdout) as file:
+            count = _csv(file, rows, _RESOLVED if resolved else _PARKED) if as_csv else _lines(file, rows)
+    except OSError as error:
+        if output is None:
+            raise
+        raise Failure(Exit.REFUSED, f"Can't write {output}: {error.strerror}.") from None
+    except Failure as failure:
+        raise Failure(failure.exit, f"The export is incomplete. {failure}") from None
+    if output:
+        terminal.aside(f"Wrote {wording.entries(count)} to {output}.")
+
+
+def _lines(file: TextIO, items: Iterable[Json]) -> int:
+    count = 0
+    for item in items:
+        file.write(json.dumps(item, separators=(",", ":")) + "\n")
+        count += 1
+    return count
+
+
+def _csv(file: TextIO, items: Iterable[Json], columns: tuple[str, ...]) -> int:
+    writer, count = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC), 0
+    writer.writerow(columns)
+    for item in items:
+        flat = item["ref"] | item | {"aggregate_id": item["ref"]["id"]}
+        writer.writerow([_cell(flat[name]) for name in columns])
+        count += 1
+    return count
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet takes a cell that starts with an apostrophe as text, not as a formula."""
+    if isinstance(value, dict):
+        value = json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return value
+    text = terminal.harmless(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

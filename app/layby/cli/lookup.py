@@ -1,0 +1,56 @@
+"""Finding the entry that somebody means: by its own id, or by its aggregate's."""
+
+import re
+from typing import Annotated
+
+from typer import Argument
+
+from layby.cli import wording
+from layby.cli.failure import Exit, Failure
+from layby.cli.session import Json, Session
+
+Name = Annotated[str, Argument(metavar="ENTRY", help="An aggregate's id, or an entry's.")]
+
+MOST_CANDIDATES = 10
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+
+def parked(layby: Session, name: str, query: Json) -> Json:
+    if entry := find_parked(layby, name, query):
+        return entry
+    if ended := find_resolved(layby, name, query):
+        raise Failure(
+            Exit.NOT_FOUND, f"{name} is no longer parked: it was {ended['how']}. See `layby history`."
+        )
+    raise unknown(name)
+
+
+def find_parked(layby: Session, name: str, query: Json) -> Json | None:
+    entry: Json | None = layby.find(f"/entries/{name}") if _UUID.fullmatch(name) else None
+    if entry is not None:
+        if not query:
+            return entry
+        own = {"subscription": entry["subscription"], **entry["ref"], "aggregate_id": entry["ref"]["id"]}
+        del own["id"]
+        return (
+            entry if entry["id"] in [each["id"] for each in layby.every("/entries", **own | query)] else None
+        )
+    found, more = layby.first(MOST_CANDIDATES, "/entries", **query | {"aggregate_id": name})
+    if len(found) > 1:
+        lines = [f"{each['id']}  {each['subscription']}  {wording.ref(each['ref'])}" for each in found]
+        advice = f"{name} names several entries. Give one's id, or a filter such as --subscription:"
+        raise Failure(Exit.USAGE, "\n".join([advice, *lines, *["…"] * more]))
+    return layby.find(f"/entries/{found[0]['id']}") if found else None
+
+
+def find_resolved(layby: Session, name: str, query: Json) -> Json | None:
+    """The latest, if there were several."""
+    ref = {part: query.get(part) for part in ("subscription", "context", "aggregate", "tenant")}
+    for key in ("entry_id", "aggregate_id") if _UUID.fullmatch(name) else ("aggregate_id",):
+        for ended in layby.first(1, "/resolved", **ref, **{key: name})[0]:
+            return ended
+    return None
+
+
+def unknown(name: str) -> Failure:
+    return Failure(Exit.NOT_FOUND, f"Found no entry or aggregate with the id {name}.")

@@ -1,0 +1,101 @@
+"""Changing a few entries, and telling what came of each."""
+
+import time
+from collections.abc import Callable
+
+import typer
+
+from layby.cli import terminal, wording
+from layby.cli.failure import Exit, Failure
+from layby.cli.session import Json, Session
+from layby.cli.targets import Manner
+
+WAIT_SECONDS = 60
+_COLOURS = {"resolved": "green", "failed": "red", "refused": "red", "waiting": "yellow"}
+
+
+def change(layby: Session, entries: list[Json], manner: Manner, send: Callable[[Json], Json]) -> None:
+    if manner.dry_run or not entries:
+        layby.show(entries, wording.entry_table)
+        return
+    asked: list[Json | Failure] = []
+    for entry in entries:
+        try:
+            asked.append(send(entry))
+        except Failure as failure:
+            if len(entries) == 1 or failure.exit not in (Exit.REFUSED, Exit.NOT_FOUND, Exit.USAGE):
+                raise
+            asked.append(failure)
+    deadline = time.monotonic() + (0 if manner.no_wait else WAIT_SECONDS)
+    results = []
+    for entry, answer in zip(entries, asked, strict=True):
+        outcome, detail = (
+            ("refused", str(answer)) if isinstance(answer, Failure) else _outcome(layby, answer, deadline)
+        )
+        named = {name: entry[name] for name in ("id", "subscription", "ref")}
+        results.append(named | {"outcome": outcome, "detail": detail})
+    layby.show(results, _results)
+    unwanted = ("refused", "failed") if manner.no_wait else ("refused", "failed", "waiting")
+    if any(result["outcome"] in unwanted for result in results):
+        raise typer.Exit(Exit.NEEDS_ATTENTION)
+
+
+def drop_as_shown(layby: Session, shown: Json, action: str, body: Json) -> Json:
+    """Drop nothing if the entry has moved to another event since it was shown."""
+    path = f"/entries/{shown['id']}"
+    while True:
+        entry = layby.get(path)
+        if any(entry[point] != shown[point] for point in ("from_version", "from_position")):
+            raise Failure(Exit.REFUSED, f"The entry has moved to {wording.span(entry)}. Look at it again.")
+        try:
+            answer: Json = layby.send(
+                "POST", f"{path}/{action}", body, {"If-Match": f'"{entry["revision"]}"'}
+            )
+        except Failure as failure:
+            if failure.code != "stale_revision":
+                raise
+        else:
+            return answer
+
+
+def _outcome(layby: Session, changed: Json, deadline: float) -> tuple[str, str]:
+    """`changed` is the entry as the change left it."""
+    path = f"/entries/{changed['id']}"
+    its = layby.get(f"/subscriptions/{changed['subscription']}")
+    stalled = its["paused"] or not its["endpoints"] or its["breaker_open"]
+    while (entry := layby.find(path)) is not None:
+        if changed["request"] is None:
+            return "changed", _standing(entry)
+        if entry["request"] is None and entry["state"] != "retrying":
+            break
+        if time.monotonic() > deadline or (stalled and entry["request"] == "retry"):
+            break
+        time.sleep(0.05)
+    since = [item for item in layby.every(f"{path}/history") if item["revision"] > changed["revision"]]
+    skipped = next(
+        (f"Dropped {wording.span(it['dropped'])}." for it in since if it["kind"] == "skipped"), None
+    )
+    if entry is None:
+        handled = since[-1]["how"] == "handled"
+        return (
+            "resolved",
+            f"{skipped} The rest was handled." if skipped and handled else skipped or "Handled.",
+        )
+    if skipped:
+        return "changed", f"{skipped} {_standing(entry)}"
+    if entry["request"] is not None or entry["state"] == "retrying":
+        return "waiting", entry["explanation"]
+    return "failed", next((it["why"] for it in since if it["kind"] == "withdrawn"), entry["reason"])
+
+
+def _standing(entry: Json) -> str:
+    own = f" Its own spec: {wording.spec(entry['retry_spec'])}." if entry["retry_spec"] else ""
+    return f"It now holds {wording.span(entry)}. State: {entry['state']}.{own}"
+
+
+def _results(results: list[Json]) -> None:
+    rows = (
+        [its["ref"]["id"], terminal.line(its["outcome"], _COLOURS.get(its["outcome"], "")), its["detail"]]
+        for its in results
+    )
+    terminal.table(("id…", "outcome", "detail"), rows, "")

@@ -1,0 +1,51 @@
+"""Durations and times, as people type and read them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from layby.cli.failure import Exit, Failure
+
+_UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
+_PART = r"(\d{1,15}(?:\.\d+)?) *(ms|s|m|h|d) *"
+
+
+def milliseconds(text: str) -> int:
+    if (typed := text.strip().lower()) != "0" and not re.fullmatch(f"(?:{_PART})+", typed):
+        raise Failure(Exit.USAGE, f"'{text}' is not a duration. Give a unit: 250ms, 30s, 5m, 1h30m or 7d.")
+    return round(sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, typed)))
+
+
+def moment(text: str | None, direction: int = -1) -> str | None:
+    """A duration is that long ago, or ahead. Anything else is for the API to read."""
+    if text is None or not re.fullmatch(f"(?:{_PART})+", text.strip().lower()):
+        return text
+    return str(round(datetime.now(UTC).timestamp() * 1000) + direction * milliseconds(text))
+
+
+def duration(ms: float) -> str:
+    """Its two largest units."""
+    if ms < 1_000:
+        return f"{ms:.0f}ms"
+    parts: list[str] = []
+    for unit, size in _UNITS.items():
+        count, ms = divmod(int(ms), size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
+
+
+def distance(time: str | None) -> str:
+    if time in (None, "never"):
+        return time or "-"
+    seconds = round((datetime.fromisoformat(time) - datetime.now(UTC)) / timedelta(seconds=1))
+    if seconds == 0:
+        return "now"
+    return f"in {duration(seconds * 1000)}" if seconds > 0 else f"{duration(-seconds * 1000)} ago"
+
+
+def stamp(time: str) -> str:
+    return f"{datetime.fromisoformat(time):%Y-%m-%d %H:%M:%S}Z"
+
+
+def both(time: str | None) -> str | None:
+    return time if time in (None, "never") else f"{stamp(time)} ({distance(time)})"

@@ -1,0 +1,143 @@
+"""The commands that change entries."""
+
+import csv
+import io
+import json
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+
+from layby.cli import terminal
+from tests.support.node import LAYBY, environment
+from tests.support.subscriber import HANDLED, failed
+
+
+def test_an_incident_from_start_to_end(cli, layby, name, subscriber):
+    cli("subscription", "set", name, "--endpoint", subscriber.url)
+    token = cli("token", "create", "alice", "--role", "operator", "-s", name).stdout.strip()
+    cli.env["LAYBY_TOKEN"] = token
+    layby.park_many(name, 60, retries=10)
+    layby.park(name, "poison", 5, reason="JSONDecodeError", retries=10)
+    layby.hold(name, "poison", 8)
+    tax = "--cause", cli.json("causes")[0]["cause"]
+
+    subscriber.answer = failed("TimeoutError: tax service")
+    assert "canary" in cli("retry", *tax, "--canary", 5, "--yes", exit=6).stdout
+    subscriber.answer = HANDLED
+    assert cli("retry", *tax, "--limit", 5).stdout.count("resolved") == 5
+    released = cli("retry", *tax, "--rate", 500, "-m", "tax is back", answer="y\n")
+    assert "Retry 55 entries, 500 a second?" in released.stderr and "55 resolved" in released.stdout
+    skipped = cli("skip", "poison", "--scope", "event", "-m", "bad payload", answer="yes\n")
+    assert "drops version 5" in skipped.stderr and "The rest was handled" in skipped.stdout
+
+    assert cli.json("list") == []
+    [latest, _] = cli("bulk", "list").stdout.splitlines()[1:]
+    assert "alice" in latest and "tax is back" in cli("bulk", "show", latest.split()[0]).stdout
+    story = cli("history", "poison").stdout
+    assert "alice  skipped" in story and "dropped: version 5" in story and "note: bad payload" in story
+    assert len(list(csv.DictReader(io.StringIO(cli("export", "--resolved", "--format", "csv").stdout)))) == 61
+    assert "no longer parked" in cli("retry", "poison", exit=5).stderr
+
+
+def test_each_entry_named_gets_its_own_outcome(cli, layby, name, subscriber):
+    subscriber.answer = lambda call: failed("still down") if call.data["ref"]["id"] == "o-1" else HANDLED
+    layby.subscribe(name, subscriber.url)
+    layby.park_many(name, 2)
+    layby.park(name, "gone", reason="UNRECOVERABLE")
+    cli("retry", "o-0", "typo", "-s", name, exit=5)
+    assert not subscriber.calls
+    cli("retry", "gone", "-s", name, exit=1)
+    results = cli.json("retry", "gone", "o-0", "o-1", "-s", name, exit=6)
+    assert [result["outcome"] for result in results] == ["refused", "resolved", "failed"]
+    assert results[2]["detail"] == "still down"
+
+    cli("pause", name)
+    assert "is paused" in cli("retry", "o-1", "-s", name, exit=6).stdout
+    cli("retry", "o-1", "-s", name, "--no-wait")
+
+
+@pytest.mark.parametrize(
+    "words, answer, exit",
+    [
+        ("skip --scope all -m why", "n\n", 1),
+        ("skip --scope all -m why", "\n", 1),
+        ("skip --scope all -m why", None, 2),
+        ("skip --scope all -m why --yes --dry-run", None, 0),
+        ("skip --scope all --yes", None, 2),
+        ("skip -m why --yes", None, 2),
+        ("skip --scope all -m why --yes --search=", None, 2),
+        ("skip o-1 --yes", None, 2),
+        ("skip o-1 --scope all", None, 2),
+        ("skip o-1 --scope all --yes --dry-run", None, 0),
+        ("repark o-1 --from-version 7", "n\n", 1),
+        ("retry o-1 --canary 5", None, 2),
+        ("retry --limit 101", None, 2),
+        ("spec o-1", None, 2),
+        ("spec o-1 --min-backoff 500", None, 2),
+    ],
+)
+def test_nothing_changes_without_a_clear_yes(cli, layby, name, words, answer, exit):
+    id = layby.park(name, version=5)["id"]
+    layby.hold(name, version=8)
+    cli(*words.split(), "-s", name, answer=answer, exit=exit)
+    assert [item["kind"] for item in layby.history(id)] == ["parked"]
+    assert name not in str(layby.get("/v1/bulk"))
+
+
+def test_no_filter_does_not_mean_everything(cli):
+    assert "--all" in cli("retry", "--yes", exit=2).stderr
+
+
+def test_only_what_was_shown_is_dropped(cli, layby, name, monkeypatch):
+    layby.park(name, version=5)
+    monkeypatch.setattr(terminal, "confirm", lambda *_: layby.park(name, version=3))
+    assert "has moved" in cli("skip", "o-1", "-s", name, exit=1).stderr
+
+    monkeypatch.setattr(terminal, "confirm", lambda *_: layby.park(name, "late"))
+    assert cli.json("skip", "-s", name, "--scope", "all", "-m", "why")["resolved"] == 1
+    assert [entry["ref"]["id"] for entry in layby.entries(name)] == ["late"]
+
+
+def test_mark_spec_and_repark(cli, layby, name):
+    one, other = layby.park_many(name, 2, version=5)
+    layby.hold(name, "o-0", 8)
+    cli("mark", "UNRECOVERABLE", one, "-m", "a")
+    cli("spec", one, "--max-retries", 3, "--max-backoff", "1h", "-m", "b")
+    cli("spec", one, "--min-backoff", "1.5s", "--max-backoff", "none", "-m", "c")
+    wanted = {"max_retries": 3, "min_backoff_ms": 1500, "max_backoff_ms": None}
+    assert layby.entry(one)["retry_spec"].items() >= wanted.items()
+    cli("spec", one, "--reset", "-m", "d")
+    assert "versions 5 through 6" in cli("repark", one, "--from-version", 7, "-m", "e", answer="y\n").stderr
+    layby.wait_for(one, recoverable="unrecoverable", retry_spec=None, from_version=7)
+    assert [item["note"] for item in cli.json("history", one)[1:]] == list("abcde")
+    assert "dropped: versions 5 through 6" in cli("history", one).stdout
+
+    assert "mark recoverable" in cli("mark", "recoverable", "-s", name, "-y").stdout
+    assert "max_retries=7" in cli("spec", "-s", name, "--max-retries", 7, "-y").stdout
+    assert layby.wait_for(other, recoverable="recoverable")["retry_spec"]["max_retries"] == 7
+
+
+def test_a_terminal_gets_a_bar_and_ctrl_c_only_stops_the_watching(cli, layby, name):
+    layby.park_many(name, 3)
+    screen, its_end = pty.openpty()
+    env = environment(url=layby.url, token=layby.token, TERM="xterm", COLUMNS=120)
+    words = [LAYBY, "retry", "-s", name, "--yes"]
+    with subprocess.Popen(words, env=env, stdout=its_end, stderr=its_end) as process:
+        os.close(its_end)
+        try:
+            seen = b""
+            while b"0 of 3" not in seen or b"without an endpoint" not in seen:
+                seen += os.read(screen, 4096)
+            process.send_signal(signal.SIGINT)
+            while b"layby bulk cancel" not in seen:
+                seen += os.read(screen, 4096)
+            assert process.wait(30) == 130 and "━".encode() in seen
+        finally:
+            process.kill()
+            os.close(screen)
+    [bulk] = [each for each in cli.json("status")["running"] if name in json.dumps(each)]
+    assert "Cancelled by admin" in cli("bulk", "cancel", bulk["id"]).stdout
+    cli("bulk", "show", bulk["id"], "--wait", exit=6)

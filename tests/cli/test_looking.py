@@ -1,0 +1,133 @@
+"""The commands that only read."""
+
+import csv
+import io
+import json
+import uuid
+
+import pytest
+from rich.cells import cell_len
+
+from tests.support.api import ref
+
+HOSTILE = [
+    "<img src=x onerror=alert(1)>",
+    "=cmd()",
+    " \t@SUM(A1)",
+    "\x1b[2J\x1b]0;title\x07\x9b31m\r\u202eevil",
+    "[bold red]markup[/] [/unopened] :smile: {0}",
+]
+
+
+def test_status_names_what_needs_attention(cli, layby, name, subscriber):
+    layby.subscribe(name, subscriber.url)
+    layby.park_many(name, 3)
+    assert "!" not in cli("status", "-s", name, "--check").stdout
+
+    layby.park(name, "tired", retries=10)
+    cli("pause", name)
+    out = cli("status", "-s", name).stdout
+    assert (
+        "3 paused, 1 exhausted" in out and f"layby resume {name}" in out and f"layby causes -s {name}" in out
+    )
+    found = cli.json("status", "-s", name, "--check", exit=6)
+    assert found["subscriptions"][0]["total"] == 4 and len(found["attention"]) == 2
+    cli("resume", name)
+    assert cli.json("subscription", "show", name)["paused"] is False
+    cli("status", "-s", "no-such-subscription", exit=5)
+    assert "64" in cli("nodes").stdout
+
+
+def test_a_cause_is_a_filter(cli, layby, name):
+    for n in range(3):
+        layby.park(name, f"t-{n}", reason=f"Timeout after {n} ms")
+    layby.park(name, "k", reason="KeyError: 'vat'")
+    largest, _ = cli.json("causes", "-s", name)
+    assert f"{largest['cause']}        3" in cli("causes", "-s", name).stdout
+    found = cli.json("list", "-s", name, "--cause", largest["cause"])
+    assert [entry["ref"]["id"] for entry in found] == ["t-0", "t-1", "t-2"]
+
+
+def test_a_list_pages_and_says_when_it_is_cut_short(cli, layby, name):
+    layby.park_many(name, 1005)
+    assert len(cli.json("list", "-s", name, "-n", 5000)) == 1005
+    assert "first 1,001" in cli("list", "-s", name, "-n", 1001, "--json").stderr
+    assert len(cli("export", "-s", name).stdout.splitlines()) == 1005
+
+
+def test_times_may_be_relative(cli, layby, name, subscriber):
+    layby.subscribe(name, subscriber.url)
+    layby.wait_for(layby.park(name)["id"], state="scheduled")
+    assert "No entries" in cli("due", "-s", name).stdout
+    assert len(cli.json("due", "-s", name, "--at", "10m")) == 1
+    assert len(cli.json("list", "-s", name, "--parked-since", "1h30m")) == 1
+    assert cli.json("list", "-s", name, "--parked-until", "2020-01-01T00:00:00+02:00") == []
+    assert "offset" in cli("due", "--at", "2030-01-01T00:00:00", exit=2).stderr
+
+
+def test_an_entry_goes_by_its_own_id_or_its_aggregates(cli, layby, name):
+    order = str(uuid.uuid4())
+    entry = layby.park(name, order, 5, detail="Traceback\n  line 9")
+    for word in order, entry["id"], entry["id"].upper():
+        out = cli("show", word).stdout
+        assert entry["id"] in out and "has no endpoint" in out and "Traceback\n  line 9" in out
+
+    twin = layby.park(name, ref=ref(order, tenant="acme"))
+    refusal = cli("show", order, exit=2).stderr
+    assert entry["id"] in refusal and twin["id"] in refusal
+    assert cli.json("show", order, "--tenant", "acme")["id"] == twin["id"]
+    cli("show", entry["id"], "--tenant", "acme", exit=5)
+    cli("show", "../tokens", exit=5)
+
+
+@pytest.mark.parametrize("id", ["a/b", "a%2Fb", "..", "x (y)#?", "订单😀"])
+def test_odd_ids_stay_intact(cli, layby, name, id):
+    layby.park(name, id)
+    assert id in cli("list", "-s", name).stdout
+    cli("skip", id, "-s", name, "--yes")
+    assert cli.json("resolved", "-s", name)[0]["ref"]["id"] == id
+
+
+def test_tables_fit_eighty_columns_but_a_pipe_gets_everything(cli, layby, name):
+    for tenant in "acme", "globex":
+        layby.park(name, ref=ref(str(uuid.uuid4())[:18], tenant=tenant), reason="超时 and " * 60 + "the end")
+    for words in ["list"], ["causes"], ["status"], ["retry", "--dry-run"]:
+        out = cli(*words, "-s", name, COLUMNS="80").stdout
+        assert max(map(cell_len, out.splitlines())) <= 80, out
+    assert "the end" in cli("list", "-s", name).stdout
+
+
+@pytest.mark.parametrize("text", HOSTILE)
+def test_users_text_stays_text_in_the_terminal(cli, layby, name, text):
+    id = layby.park(name, ref=ref(text, tenant=text), reason=text, detail=text, metadata={text: text})["id"]
+    runs = [cli(*words, "-s", name) for words in (["list"], ["causes"], ["list", "--json"], ["export"])]
+    runs += [
+        cli("show", id),
+        cli("skip", id, "-y", "-m", text),
+        cli("history", id),
+        cli("resolved", "-s", name),
+    ]
+    runs += [cli("show", f"{text}?", exit=5)]
+    for run in runs:
+        assert run.output.expandtabs().replace("\n", "").isprintable(), run.output
+    assert text.strip() in runs[0].stdout or r"\x1b[2J\x1b]0;title\x07\x9b31m\r\u202eevil" in runs[0].stdout
+    assert json.loads(runs[3].stdout)["reason"] == text
+
+
+def test_no_cell_of_a_csv_is_a_formula_or_an_escape(cli, layby, name, tmp_path):
+    texts = [*HOSTILE, "+1", "-1", 'two\nlines, "quoted"']
+    for text in texts:
+        layby.park(name, text, reason=text)
+    cli("export", "-s", name, "-o", tmp_path / "out.csv")
+    written = (tmp_path / "out.csv").read_text()
+    rows = list(csv.DictReader(io.StringIO(written)))
+    assert "\x1b" not in written and len(rows) == len(texts)
+    assert not [cell for row in rows for cell in row.values() if cell.strip().startswith(tuple("=+-@"))]
+    assert {"'=cmd()", HOSTILE[0], 'two\nlines, "quoted"'} <= {row["reason"] for row in rows}
+
+
+def test_an_export_that_is_refused_leaves_the_file_alone(cli, name, tmp_path):
+    (file := tmp_path / "out.jsonl").write_text("precious")
+    cli("export", "--state", "asleep", "-o", file, exit=2)
+    assert file.read_text() == "precious"
+    assert "Can't write" in cli("export", "-s", name, "-o", tmp_path / "no" / "folder", exit=1).stderr

@@ -1,0 +1,107 @@
+"""Subscriptions, tokens, and finding Layby."""
+
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+from tests.support.programs import free_port
+from tests.support.subscriber import Reply
+
+UNSET = {"LAYBY_URL": None, "LAYBY_TOKEN": None}
+
+
+def test_set_changes_only_what_is_named(cli, layby, name, subscriber):
+    before = layby.subscribe(
+        name,
+        f"{subscriber.url}?key=secret",
+        retry_spec={"max_retries": 3, "min_backoff_ms": 5, "max_backoff_ms": 9, "jitter": 0.5},
+        hedging={"max_hedged_attempts": 2, "delay_ms": -1, "budget_ratio": 0.5},
+        timeout_ms=123,
+        max_in_flight=7,
+        rate_per_second=2.5,
+        breaker=None,
+        notify_url=subscriber.url,
+        source_retention_ms=99_000,
+    )
+    del before["secret"]
+    assert cli.json("subscription", "set", name) == before
+
+    after = cli.json("subscription", "set", name, "--jitter", 0, "--hedges", 0, "--notify-url", "none")
+    before["retry_spec"]["jitter"] = before["hedging"]["max_hedged_attempts"] = 0
+    assert after == before | {"notify_url": None}
+
+    words = "--rate off --breaker 9 --source-retention 7d --timeout 2s --hedge-delay 1s --endpoint none"
+    after = cli.json("subscription", "set", name, *words.split())
+    assert (after["rate_per_second"], after["breaker"]["failures"], after["endpoints"]) == (None, 9, [])
+    assert (after["source_retention_ms"], after["timeout_ms"]) == (7 * 86_400_000, 2000)
+    assert after["hedging"]["delay_ms"] == 1000
+    assert "'fast'" in cli("subscription", "set", name, "--rate", "fast", exit=2).stderr
+
+
+def test_a_subscription_shows_its_secret_once_and_can_be_deleted(cli, name, subscriber):
+    assert "whsec_" in cli("subscription", "set", name, "--endpoint", subscriber.url).stdout
+    assert "whsec_" not in cli("subscription", "set", name, "--max-retries", 2).stdout
+    assert "3m, 9m after" in cli("subscription", "show", name).stdout
+    assert name in cli("subscription", "list").stdout
+    cli("subscription", "delete", name, answer="y\n")
+    cli("subscription", "show", name, exit=5)
+
+
+def test_tokens(cli, name):
+    token = cli("token", "create", name, "--role", "viewer", "-s", name, "--tenant", "acme").stdout.strip()
+    assert cli("--token", token, "whoami").stdout == f"{name}: viewer of {name}, for acme\n"
+    assert "takes the role" in cli("pause", name, "--token", token, exit=4).stderr
+    assert name in (listed := cli("token", "list").stdout) and token not in listed
+
+    twin = cli.json("token", "create", name, "--role", "viewer")
+    assert twin["id"] in cli("token", "revoke", name, exit=2).stderr
+    cli("token", "revoke", twin["id"])
+    cli("token", "revoke", name)
+    assert "revoked" in cli("whoami", "--token", token, exit=4).stderr
+
+
+@pytest.fixture
+def beside(layby, tmp_path):
+    """The environment beside a `layby serve` with no settings."""
+    (tmp_path / "url").write_text(f"{layby.url}\n")
+    (tmp_path / "admin-token").write_text(f"{layby.token}\n")
+    return UNSET | {"LAYBY_DATA_DIR": str(tmp_path), "http_proxy": f"http://127.0.0.1:{free_port()}"}
+
+
+def test_beside_a_local_layby_it_needs_no_flags(cli, layby, beside, tmp_path):
+    assert cli.json("whoami", **beside)["role"] == "admin"
+    cli("whoami", "--url", f"http://localhost:{layby.port}/v1/", **beside)
+    (tmp_path / "admin-token").unlink()
+    assert "LAYBY_TOKEN" in cli("whoami", exit=4, **beside).stderr
+    cli("whoami", **beside, LAYBY_ADMIN_TOKEN=layby.token)
+
+
+def test_the_local_admin_token_goes_nowhere_else(cli, layby, beside, subscriber):
+    for admin_token in None, layby.token:
+        refusal = cli("status", "--url", subscriber.url, exit=4, **beside, LAYBY_ADMIN_TOKEN=admin_token)
+        assert "needs a token" in refusal.stderr
+    assert not subscriber.calls
+
+
+@pytest.mark.parametrize(
+    "reply", [Reply(200, b"<html>"), Reply(502), Reply(302, headers={"location": "/there"})]
+)
+def test_another_server_is_named_and_no_redirect_is_followed(cli, subscriber, reply):
+    subscriber.answer = reply
+    assert "not as Layby does" in cli("status", "--url", subscriber.url, exit=3).stderr
+    assert len(subscriber.calls) == 1
+
+
+def test_a_bad_address_or_token_is_explained(cli):
+    assert "refused" in cli("status", "--url", f"http://127.0.0.1:{free_port()}", exit=3).stderr
+    assert "http://host" in cli("status", "--url", "localhost:1", exit=2).stderr
+    assert "sécret" not in cli("status", "--token", "sécret\nx", exit=2).stderr
+
+
+def test_it_starts_without_loading_the_server(cli):
+    assert cli("--version").stdout == f"layby {version('layby')}\n"
+    code = "import sys, layby.cli.main; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not loaded & {"fastapi", "sqlalchemy", "aiohttp", "pydantic", "psycopg"}
