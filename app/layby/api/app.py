@@ -17,10 +17,18 @@ Input also takes camelCase names, and enum values in any letter case. Times come
 offset, or as epoch milliseconds. Errors are `application/problem+json` with a stable `code`. Each
 operation's `x-roles` lists the roles that may call it.
 """
+# Left on, FastAPI looks for an OpenTelemetry provider on every request.
+NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 
 
 def create_app(services: Services) -> FastAPI:
-    app = FastAPIOffline(title="Layby", version=version("layby"), description=DESCRIPTION, redoc_url=None)
+    app = FastAPIOffline(
+        title="Layby",
+        version=version("layby"),
+        description=DESCRIPTION,
+        redoc_url=None,
+        telemetry=NO_TELEMETRY,
+    )
     app.state.services = services
     problems.install(app)
     # Routes are tried in order, so the busiest come first.

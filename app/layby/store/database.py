@@ -45,8 +45,13 @@ _encode = msgspec.json.Encoder().encode
 
 
 def as_json(value: object) -> str:
-    """Many rows travel as one JSON parameter, which takes a fifth of the CPU of arrays."""
+    """Many rows travel as one JSON parameter, which takes a fifth of the CPU of the driver's arrays."""
     return _encode(value).decode()
+
+
+def as_array(values: Sequence[object]) -> str:
+    """An array literal, for ids, numbers, times and fixed words. Users' text needs `as_json`."""
+    return f"{{{as_json(values)[1:-1]}}}"
 
 
 class TooSlow(Unavailable):

@@ -27,7 +27,7 @@ class GroupCommit(Generic[Item, Result]):
         self._size = size
         self._queue: deque[tuple[Sequence[Item], int, float, asyncio.Future[Sequence[Result]]]] = deque()
         self._waiting = 0
-        self._writer: asyncio.Task[None] | None = None
+        self._writers: list[asyncio.Task[None]] = []
 
     async def submit(self, items: Sequence[Item]) -> Sequence[Result]:
         """Returns once the items are committed."""
@@ -38,8 +38,10 @@ class GroupCommit(Generic[Item, Result]):
         answer: asyncio.Future[Sequence[Result]] = loop.create_future()
         self._queue.append((items, size, loop.time() + LONGEST_WAIT_SECONDS, answer))
         self._waiting += size
-        if self._writer is None or self._writer.done():
-            self._writer = loop.create_task(self._drain())
+        self._writers = [writer for writer in self._writers if not writer.done()]
+        # With a full write waiting, a second writer prepares it while the database works on the first.
+        if len(self._writers) < (2 if self._waiting >= ITEMS_A_WRITE else 1):
+            self._writers.append(loop.create_task(self._drain()))
         return await answer
 
     async def _drain(self) -> None:

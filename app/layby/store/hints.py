@@ -12,8 +12,10 @@ from layby.domain.errors import Unavailable
 from layby.store.database import Database, connect_options
 
 BULK = "*bulk"  # not a subscription's name
-# Hints are gathered for this long, so that a storm of parks is scanned in batches.
-GATHER_SECONDS = 0.025
+# A hint goes at once, and those that follow it are gathered: for longer while they keep coming, so that
+# a storm of parks is scanned in batches.
+GATHER_SECONDS = 0.01
+LONGEST_GATHER_SECONDS = 0.2
 
 _NOTIFY = text(
     "SELECT pg_notify('layby', :node || ' ' || topic) FROM unnest(CAST(:topics AS text[])) AS topic"
@@ -35,6 +37,7 @@ class Hints:
         self._waiting.set()
 
     async def send(self) -> None:
+        gather = GATHER_SECONDS
         while await self._waiting.wait():
             topics, self._topics = self._topics, set()
             self._waiting.clear()
@@ -43,7 +46,8 @@ class Hints:
             with suppress(Unavailable):
                 async with self._database.transaction() as tx:
                     await tx.run(_NOTIFY, node=self._node, topics=list(topics))
-            await asyncio.sleep(GATHER_SECONDS)
+            await asyncio.sleep(gather)
+            gather = min(2 * gather, LONGEST_GATHER_SECONDS) if self._topics else GATHER_SECONDS
 
     async def listen(self) -> None:
         engine = self._database.engine

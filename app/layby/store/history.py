@@ -10,7 +10,6 @@ from sqlalchemy import ColumnElement, func, literal, select, text, tuple_
 from layby.domain.access import Scope
 from layby.domain.entry import Change, Event
 from layby.domain.errors import NotFound
-from layby.store import notices
 from layby.store.database import Transaction, as_json
 from layby.store.filters import Filter, in_scope, ref_conditions
 from layby.store.rows import key_fields
@@ -20,7 +19,6 @@ PRUNE_BATCH = 5_000
 
 _COLUMNS = ", ".join(("entry_id", "revision", *KEY_COLUMNS, "actor", "ending", "events"))
 _RECORD = text(f"""
-    WITH noticed AS ({notices.RAISE})
     INSERT INTO history ({_COLUMNS})
     SELECT {_COLUMNS} FROM json_populate_recordset(CAST(NULL AS history), CAST(:rows AS json))""")
 _PRUNE = text("""
@@ -48,7 +46,7 @@ async def record(tx: Transaction, changes: Sequence[Change]) -> None:
         if change.events
     ]
     if rows:
-        await tx.run(_RECORD, rows=as_json(rows), notices=as_json(notices.gathered(changes)))
+        await tx.run(_RECORD, rows=as_json(rows))
 
 
 async def of_entry(

@@ -33,7 +33,8 @@ class Ledger:
                 if unknown := {order.subscription for order in waiting.values()} - owners.keys():
                     await subscriptions.ensure(tx, unknown)
                     continue
-                done = await _park_new(tx, waiting)
+                notifying = {name for name, it in owners.items() if it.subscription.policy.notify_url}
+                done = await _park_new(tx, waiting, notifying)
                 # An order still left after this met an entry that resolved just now, and goes round again.
                 done |= await _park_again(tx, {at: order for at, order in waiting.items() if at not in done})
             for at, result in done.items():
@@ -79,12 +80,12 @@ class Ledger:
             raise reads.no_entry()
 
 
-async def _park_new(tx: Transaction, orders: dict[int, Park]) -> dict[int, _Parked]:
+async def _park_new(tx: Transaction, orders: dict[int, Park], notifying: set[str]) -> dict[int, _Parked]:
     firsts: dict[Key, int] = {}
     for at, order in orders.items():
         firsts.setdefault(order.key, at)
     changes = {at: parking.park(None, orders[at], tx.now)[1] for at in firsts.values()}
-    inserted = await writes.insert(tx, changes.values())
+    inserted = await writes.insert(tx, changes.values(), notifying)
     return {at: ("parked", change.entry) for at, change in changes.items() if change.entry.id in inserted}
 
 

@@ -14,12 +14,11 @@ from layby.store.database import Transaction, as_json
 # The warning comes when this part of `source_retention_ms` has passed since the entry was parked.
 RETENTION_WARNING = 0.8
 
-RAISE = """
+_RAISE = text("""
     INSERT INTO notices (subscription, kind, count, sample)
     SELECT subscription, kind, count, sample
     FROM json_populate_recordset(CAST(NULL AS notices), CAST(:notices AS json))
-    WHERE (SELECT notifies FROM subscriptions WHERE name = subscription)"""
-_RAISE = text(RAISE)
+    WHERE (SELECT notifies FROM subscriptions WHERE name = subscription)""")
 _TAKE_TURN = text("""
     UPDATE subscriptions SET notify_after = :until WHERE name IN (
         SELECT name FROM subscriptions
@@ -74,7 +73,7 @@ class Outbox(Struct, frozen=True):
     storms: dict[Notice, Storm]
 
 
-def gathered(changes: Iterable[Change]) -> list[dict[str, Any]]:
+async def tell_of(tx: Transaction, changes: Iterable[Change]) -> None:
     """One row a subscription and kind, with the first entry as a sample."""
     rows: dict[tuple[str, Notice], dict[str, Any]] = {}
     for change in changes:
@@ -86,7 +85,8 @@ def gathered(changes: Iterable[Change]) -> list[dict[str, Any]]:
             rows[entry.subscription, change.notice] = _row(entry.subscription, change.notice, sample)
         else:
             row["count"] += 1
-    return list(rows.values())
+    if rows:
+        await tx.run(_RAISE, notices=as_json(list(rows.values())))
 
 
 async def breaker_opened(tx: Transaction, subscription: str, endpoint: str, reason: str) -> None:

@@ -9,7 +9,7 @@ from sqlalchemy import text
 
 from layby.domain.entry import Entry
 from layby.domain.traffic import Traffic
-from layby.store.database import Transaction, as_json
+from layby.store.database import Transaction, as_array, as_json
 from layby.store.rows import READ, entry_from
 
 Queue = Literal["claimed", "requested", "unscheduled", "scheduled"]
@@ -57,7 +57,7 @@ async def survey(tx: Transaction, until: datetime) -> Sequence[tuple[str, Queue,
 async def fetch(tx: Transaction, asks: Sequence[Ask], shards: Collection[int]) -> list[Entry]:
     if not asks or not shards:
         return []
-    owned = "{" + ",".join(map(str, shards)) + "}"
+    owned = as_array(list(shards))
     return [entry_from(row) for row in await tx.rows(_FETCH, asks=as_json(asks), shards=owned)]
 
 

@@ -13,7 +13,7 @@ from layby.domain.errors import NotFound
 from layby.domain.retry import DAWN, NEVER
 from layby.domain.subscription import Subscription
 from layby.store import subscriptions
-from layby.store.database import Transaction
+from layby.store.database import Transaction, as_array
 from layby.store.filters import Filter, conditions, in_scope, source, subscription_conditions
 from layby.store.rows import READ_COLUMNS, entry_from
 from layby.store.subscriptions import Standing
@@ -83,7 +83,7 @@ async def count(tx: Transaction, where: Filter, most: int | None) -> int:
 
 async def _sorted(tx: Transaction, ids: list[str], query: Select[*tuple[Any, ...]], limit: int) -> list[Seen]:
     # The OFFSET keeps the planner from walking the key index for the sake of its order.
-    among = text("entries.id = ANY(CAST(:ids AS uuid[]))").bindparams(ids="{" + ",".join(ids) + "}")
+    among = text("entries.id = ANY(CAST(:ids AS uuid[]))").bindparams(ids=as_array(ids))
     few = query.where(among).offset(0).subquery()
     rows = await tx.rows(select(few).order_by(*(few.c[name] for name in KEY_COLUMNS)).limit(limit))
     return await seen(tx, [entry_from(row) for row in rows])

@@ -53,31 +53,11 @@ def key_fields(subscription: str, ref: Ref) -> dict[str, Any]:
     }
 
 
-TURN_COLUMNS = (
-    *("revision", "retries", "retry_at", "next_attempt_at"),
-    *("request", "request_actor", "request_note", "claim_id", "claim_expires_at", "claim_requested"),
-)
-
-
-def turn_fields(entry: Entry) -> dict[str, Any]:
-    """What a claim or a schedule may change. Nulls are left out: they are what a missing field reads as."""
-    fields: dict[str, Any] = {"revision": entry.revision, "retries": entry.retries}
-    if entry.retry_at is not None:
-        fields["retry_at"] = entry.retry_at
-    if entry.next_attempt_at is not None:
-        fields["next_attempt_at"] = entry.next_attempt_at
-    if (request := entry.request) is not None:
-        fields.update(request=request.action, request_actor=request.actor, request_note=request.note)
-    if (claim := entry.claim) is not None:
-        fields.update(claim_id=claim.id, claim_expires_at=claim.expires_at, claim_requested=claim.requested)
-    return fields
-
-
-def all_fields(entry: Entry) -> dict[str, Any]:
+def fields_of(entry: Entry) -> dict[str, Any]:
+    """Nulls are left out: they are what a missing field reads as."""
     fields = {
         "id": entry.id,
         **key_fields(entry.subscription, entry.ref),
-        **turn_fields(entry),
         "partition": entry.partition,
         "shard": shard_of(entry.subscription, entry.partition),
         "from_version": entry.start.version,
@@ -88,10 +68,18 @@ def all_fields(entry: Entry) -> dict[str, Any]:
         "failed_at": entry.failed_at,
         "parked_at": entry.parked_at,
         "metadata": entry.metadata,
+        "retries": entry.retries,
         "recoverable": entry.recoverable,
+        "revision": entry.revision,
     }
     if entry.start.position is not None:
         fields.update(from_position=entry.start.position, through_position=entry.through.position)
     if entry.traceparent or entry.retry_spec:
         fields.update(traceparent=entry.traceparent, retry_spec=entry.retry_spec)
+    if entry.retry_at or entry.next_attempt_at:
+        fields.update(retry_at=entry.retry_at, next_attempt_at=entry.next_attempt_at)
+    if (request := entry.request) is not None:
+        fields.update(request=request.action, request_actor=request.actor, request_note=request.note)
+    if (claim := entry.claim) is not None:
+        fields.update(claim_id=claim.id, claim_expires_at=claim.expires_at, claim_requested=claim.requested)
     return fields
