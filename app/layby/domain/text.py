@@ -22,12 +22,19 @@ _VARIABLE = "|".join(
         r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6} (?=\d)",
         r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
         r"\b[0-9a-f]{8,}\b",
-        r"(?<![\w:])(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}\b",
+        r"\b[a-z]{2,8}_(?=[a-z]*[A-Z])[A-Za-z]{12,}\b",  # cus_NffrFeUfNVxHib: such ids may lack a digit
+        r"(?<=\)=\()[^()]{1,200}(?=\))",  # PostgreSQL: Key (name)=(alice)
+        r"(?<=Duplicate entry ')[^']{1,200}",  # MySQL
+        r"(?<=\d )[AP]M\b",
+        r"(?<![\w:])(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}(?:\.\d+)*\b",
         r"(?<![\w.-])[\w.-]*\d[\w-]*",
     ]
 )
+# Nothing above starts within a word, at a space or at a short plain word. Saying so makes it 3 times as fast.
+_WORTH_TRYING = r"(?<![A-Za-z])(?! |(?<= )(?!status)[a-z]{1,7} )"
 # An HTTP status is a number that tells causes apart, and so is a digit in a class name like S3Error.
-_TOKEN = re.compile(rf"({_STATUS}|\b[A-Z]\w*(?:Error|Exception)\b)|{_VARIABLE}")
+# Words are ASCII only: in a script without spaces, one number would otherwise mask its whole sentence.
+_TOKEN = re.compile(rf"{_WORTH_TRYING}(?:({_STATUS}|\b[A-Z]\w*(?:Error|Exception)\b)|{_VARIABLE})", re.ASCII)
 _RUN = re.compile(r"#(?:[\s,.:/+-]*#)+")
 
 
