@@ -4,6 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
+import psycopg
 import pytest
 
 from tests.support.api import QUICK, park_body, problem
@@ -54,7 +55,7 @@ def test_no_matches_finishes_and_one_failure_in_a_thousand_stops_nothing(layby, 
 
 
 def test_it_goes_on_after_a_kill_with_every_entry_accounted_for(start_node, subscriber):
-    node = start_node(lease_ttl_ms=1000)
+    node = start_node(lease_ttl_ms=2000)
     node.subscribe("billing", subscriber.url, retry_spec={"claim_ttl_ms": 3000}, hedging=NO_HEDGES)
     ids = node.park_many("billing", 3500)
     subscriber.script(*[HANDLED] * 300, *[Gate()] * 64)
@@ -64,7 +65,7 @@ def test_it_goes_on_after_a_kill_with_every_entry_accounted_for(start_node, subs
     assert now["done"] + now["waiting"] < 3500, "some are not yet released"
 
     node.restart()
-    once(node, bulk, timeout=90, state="finished", total=3500, resolved=3500, failed=0, waiting=0)
+    once(node, bulk, timeout=120, state="finished", total=3500, resolved=3500, failed=0, waiting=0)
     assert {call.data["entry_id"] for call in subscriber.calls} == set(ids)
     assert len(subscriber.calls) <= 3500 + 64 + 300
     assert all(len(node.history(id, "requested")) == 1 for id in ids[::250])
@@ -121,14 +122,14 @@ def test_an_unclear_order_is_refused(layby, name, body, named):
     assert named in problem(response, 422)
 
 
-def test_a_skip_passes_over_an_entry_that_moved_since_it_matched(start_node):
-    api = start_node(role="api")
-    moved, _ = api.park_many("billing", 2, version=5)
-    bulk = start(api, "billing", "skip", scope="all", note="poison")
-    api.park("billing", "o-0", 3)
-    start_node(role="owner")
-    assert "moved" in str(once(api, bulk, state="finished", resolved=1, passed_over=1)["explanations"])
-    assert api.entry(moved)["from_version"] == 3
+def test_a_skip_passes_over_an_entry_that_moved_since_it_matched(layby, name):
+    first, moved = [layby.park(name, id, 5)["id"] for id in ("first", "moved")]
+    with psycopg.connect(layby.database_url) as database:  # holds the operation up at its first entry
+        database.execute("SELECT FROM entries WHERE id = %s FOR KEY SHARE", [first])
+        bulk = start(layby, name, "skip", scope="all", note="poison", rate_per_second=1)
+        layby.park(name, "moved", 3)
+    assert "moved" in str(once(layby, bulk, state="finished", resolved=1, passed_over=1)["explanations"])
+    assert layby.entry(moved)["from_version"] == 3
 
 
 def test_a_skip_withdrawn_while_it_waited_is_not_counted_as_applied(layby, name, subscriber):

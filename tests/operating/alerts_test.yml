@@ -1,0 +1,75 @@
+# For `promtool test rules`.
+rule_files: [../../deploy/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: two healthy nodes, then one without its database, then both, then none
+    interval: 1m
+    input_series:
+      - {series: 'layby_ledger_readable{instance="a"}', values: 1x9 0x20 stale}
+      - {series: 'layby_ledger_readable{instance="b"}', values: 1x19 0x10 stale}
+      - {series: 'layby_owned_shards{instance="a"}', values: 32x9 0x20 stale}
+      - {series: 'layby_owned_shards{instance="b"}', values: 32x10 64x8 0x10 stale}
+    promql_expr_test:
+      - {eval_time: 18m, expr: &firing 'ALERTS{alertstate="firing"} * 1', exp_samples: []}
+      - eval_time: 25m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="LaybyDown", alertstate="firing", severity="page"}'}
+          - {value: 1, labels: '{alertname="LaybyShardsUnowned", alertstate="firing", severity="page"}'}
+      - eval_time: 45m
+        expr: *firing
+        exp_samples: [{value: 1, labels: '{alertname="LaybyDown", alertstate="firing", severity="page"}'}]
+
+  - name: a storm is one alert however many nodes report it, and a slow rise is none
+    interval: 1m
+    input_series:
+      - {series: 'layby_entries{instance="a", subscription="billing", state="scheduled"}', values: 0x10 0+200x20}
+      - {series: 'layby_entries{instance="b", subscription="billing", state="scheduled"}', values: 0x10 0+200x20}
+      - {series: 'layby_entries{instance="a", subscription="mail", state="scheduled"}', values: 0+60x30}
+      - {series: 'layby_entries{instance="b", subscription="mail", state="scheduled"}', values: 0+60x30}
+      - {series: 'layby_entries{instance="a", subscription="mail", state="exhausted"}', values: 3x30}
+      - {series: 'layby_entries{instance="b", subscription="mail", state="exhausted"}', values: 3x30}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: LaybyParkStorm}
+      - eval_time: 25m
+        alertname: LaybyParkStorm
+        exp_alerts:
+          - exp_labels: {subscription: billing, severity: page}
+            exp_annotations:
+              summary: billing has gained over 1,000 entries in 10 minutes.
+              runbook: docs/runbook.md#thousands-of-entries-have-been-parked
+      - eval_time: 25m
+        alertname: LaybyEntriesStuck
+        exp_alerts:
+          - exp_labels: {subscription: mail, state: exhausted, severity: ticket}
+            exp_annotations:
+              summary: mail has 3 entries in state exhausted.
+              runbook: docs/runbook.md#an-entry-is-not-being-retried
+
+  - name: lateness that a pause or a breaker explains is not told twice
+    interval: 1m
+    input_series:
+      - {series: 'layby_longest_overdue_seconds{subscription="late"}', values: 0+60x300}
+      - {series: 'layby_longest_overdue_seconds{subscription="paused"}', values: 0+60x300}
+      - {series: 'layby_longest_overdue_seconds{subscription="down"}', values: 0+60x300}
+      - {series: 'layby_paused{subscription="paused"}', values: 1x300}
+      - {series: 'layby_breaker_open{subscription="down", endpoint="e"}', values: 1x300}
+    promql_expr_test:
+      - eval_time: 250m
+        expr: 'count by (alertname, subscription) (ALERTS{alertstate="firing", subscription!=""})'
+        exp_samples:
+          - {value: 1, labels: '{alertname="LaybyRetriesOverdue", subscription="late"}'}
+          - {value: 1, labels: '{alertname="LaybyLeftPaused", subscription="paused"}'}
+          - {value: 1, labels: '{alertname="LaybyBreakerOpen", subscription="down"}'}
+
+  - name: many failing retries fire, but a few or a mixture do not
+    interval: 1m
+    input_series:
+      - {series: 'layby_retries_total{subscription="broken", outcome="failed"}', values: 0+20x40}
+      - {series: 'layby_retries_total{subscription="quiet", outcome="failed"}', values: 0+1x40}
+      - {series: 'layby_retries_total{subscription="mixed", outcome="failed"}', values: 0+20x40}
+      - {series: 'layby_retries_total{subscription="mixed", outcome="handled"}', values: 0+20x40}
+    promql_expr_test:
+      - eval_time: 35m
+        expr: 'count by (alertname, subscription) (ALERTS{alertstate="firing", subscription!=""})'
+        exp_samples: [{value: 1, labels: '{alertname="LaybyRetriesFailing", subscription="broken"}'}]

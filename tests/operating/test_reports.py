@@ -1,0 +1,97 @@
+"""Summary, causes, search and the list of resolved entries."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+
+from tests.support.api import QUICK, problem, ref
+from tests.support.subscriber import failed
+from tests.support.waiting import eventually
+
+
+def ids(items):
+    return [item["ref"]["id"] for item in items]
+
+
+def test_the_summary_counts_states_and_finds_the_oldest_and_the_latest(layby, name, subscriber):
+    layby.subscribe(name, subscriber.url, rate_per_second=0.001, retry_spec=QUICK)
+    layby.wait_resolved(layby.park(name, "uses up the rate")["id"])
+    oldest = layby.park(name, "a", retries=10)
+    layby.park(name, "b", reason="UNRECOVERABLE")
+    layby.wait_for(layby.park(name, "c", failed_at="2020-01-01T00:00:00Z")["id"], state="due")
+    [summary] = layby.items("/v1/summary", subscription=name)
+    states = {state: count for state, count in summary["states"].items() if count}
+    assert states == {"exhausted": 1, "expired": 1, "due": 1} and summary["total"] == 3
+    assert summary["oldest_parked_at"] == oldest["parked_at"]
+    assert summary["longest_overdue_ms"] > 86_400_000
+
+
+def test_causes_come_largest_first_and_follow_the_latest_failure(layby, name, subscriber):
+    layby.subscribe(name, subscriber.url)
+    counts = {"Timeout after {} ms": 4, "No order {}": 2, "No customer {}": 2, "Bad byte {}": 1}
+    parked = [
+        layby.park(name, f"{text}{n}", reason=text.format(n)) for text in counts for n in range(counts[text])
+    ]
+    causes = layby.items("/v1/causes", subscription=name, limit=1)
+    assert [cause["count"] for cause in causes] == [4, 2, 2, 1]
+    assert (causes[0]["pattern"], causes[0]["oldest_parked_at"]) == (
+        "Timeout after # ms",
+        parked[0]["parked_at"],
+    )
+    assert [layby.count(name, cause=cause["cause"]) for cause in causes] == [4, 2, 2, 1]
+
+    subscriber.answer = failed("Timeout after 77 ms")
+    layby.post(f"/v1/entries/{parked[-1]['id']}/retry")
+    layby.wait_for(parked[-1]["id"], cause=causes[0]["cause"])
+    assert [cause["count"] for cause in layby.items("/v1/causes", subscription=name)] == [5, 2, 2]
+
+
+def test_search_takes_its_text_literally_in_any_case(layby, name):
+    for id, reason in ("Invoice-7", "100% full"), ("a_b", "C:\\temp"), ("axb", "it's 1000"):
+        layby.park(name, id, reason=reason)
+    wanted = {"invoice": "Invoice-7", "0% FULL": "Invoice-7", "a_b": "a_b", "\\": "a_b", "it's": "axb"}
+    for text, id in wanted.items():
+        assert ids(layby.entries(name, q=text)) == [id]
+
+
+def test_slow_searches_are_cut_off_and_starve_neither_parks_nor_retries(start_node, subscriber):
+    node = start_node(search_timeout_ms=1500)
+    node.subscribe("billing", subscriber.url, retry_spec=QUICK)
+    with psycopg.connect(node.database_url, autocommit=True) as database, ThreadPoolExecutor(8) as pool:
+        # Only a search uses ILIKE, so slowing it in this database slows searches and nothing else.
+        database.execute("""
+            CREATE FUNCTION slow(text, text) RETURNS boolean LANGUAGE plpgsql
+                AS 'BEGIN PERFORM pg_sleep(60); RETURN true; END';
+            UPDATE pg_operator SET oprcode = 'slow'::regproc WHERE oprcode = 'texticlike'::regproc""")
+        node.park("other")
+        searches = [pool.submit(node.http.get, "/v1/entries?q=needle") for _ in range(8)]
+        sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+        eventually(lambda: database.execute(sleeping).fetchone() == (3,))
+        node.wait_resolved(node.park("billing")["id"])
+        assert not all(search.done() for search in searches)
+        assert any("cut off. Narrow" in detail for detail in [problem(it.result(), 503) for it in searches])
+        eventually(lambda: database.execute(sleeping).fetchone() == (0,))
+
+
+def test_resolved_entries_are_found_by_ref_and_time_newest_first(layby, name, subscriber):
+    layby.subscribe(name, subscriber.url)
+    for id, tenant, action in (
+        ("o-17", "acme", "retry"),
+        ("o-18", "globex", "retry"),
+        ("o-17", "acme", "skip"),
+    ):
+        entry = layby.park(name, ref=ref(id, tenant=tenant))
+        layby.post(f"/v1/entries/{entry['id']}/{action}", note="because")
+        layby.wait_resolved(entry["id"])
+    layby.park(name, "still parked")
+
+    def resolved(**query):
+        return layby.items("/v1/resolved", subscription=name, limit=1, **query)
+
+    skipped, middle, handled = resolved()
+    assert (skipped["how"], skipped["actor"], skipped["note"]) == ("skipped", "admin", "because")
+    assert (handled["how"], handled["actor"]) == ("handled", "owner")
+    assert resolved(aggregate_id="o-17") == [skipped, handled]
+    assert resolved(tenant="globex") == resolved(entry_id=middle["id"]) == [middle]
+    assert resolved(since=middle["resolved_at"]) == [skipped, middle]
+    assert resolved(until=middle["resolved_at"]) == [middle, handled]
