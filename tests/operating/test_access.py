@@ -1,5 +1,6 @@
 """Every route against every role and scope; revocation; and who history says did what."""
 
+import json
 import re
 from contextlib import contextmanager
 
@@ -200,3 +201,11 @@ def test_history_names_the_token_behind_each_change_with_its_note(layby, name):
         ("skipped", "alice", "refunded by hand"),
         ("resolved", "alice", None),
     ]
+
+
+def test_the_log_says_who_paused_a_subscription(layby, name):
+    layby.subscribe(name)
+    with holder(layby, "operator", "alice") as alice:
+        alice.post(f"/v1/subscriptions/{name}/pause")
+    [line] = [json.loads(line) for line in layby.log.splitlines() if f"{name}/pause" in line]
+    assert line["actor"] == "alice"

@@ -1,6 +1,7 @@
 """The checks in front of every route: token, role, query and body. No route can be left open."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -14,12 +15,15 @@ from layby.api.services import Services
 from layby.domain.access import PERMISSIONS, Caller, Permission
 from layby.domain.errors import Invalid, Unavailable
 
+log = logging.getLogger(__name__)
+
 MOST_BODY_BYTES = 8 * 1024 * 1024
 # All requests in progress together. Each counts as its body plus an allowance for the rest.
 MOST_BYTES_IN_PROGRESS = 48 * 1024 * 1024
 REQUEST_ALLOWANCE = 16 * 1024
 REPEATABLE = ("partition", "state")
 
+_LOGGED = ("/v1/subscriptions", "/v1/tokens")
 _JSON = [(b"content-type", b"application/json")]
 
 
@@ -76,7 +80,14 @@ class GuardedRoute(APIRoute):
                     self._check_query(call)
                 if self.body_field is not None:
                     await _read_body(call)
-                return await handle(call)
+                response = await handle(call)
+                # Pauses, settings and tokens have no history, so the log says who changed them.
+                if call.method != "GET" and self.path.startswith(_LOGGED):
+                    log.info(
+                        "changed",
+                        extra={"actor": call.caller.name, "route": self.name, "path": call.scope["path"]},
+                    )
+                return response
             finally:
                 GuardedRoute.in_progress -= call.weight
 
