@@ -46,7 +46,8 @@ def from_error(error: Exception, endpoint: str) -> Reply:
         return failure(f"Can't connect to {endpoint}: {cause}", outage=True, refused=True)
     # Some of aiohttp's errors print the whole URL.
     cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
-    return failure(f"The call to {endpoint} broke: {type(error).__name__}: {cause}", outage=True)
+    line = " ".join(str(cause).split())
+    return failure(f"The call to {endpoint} broke: {type(error).__name__}: {line}", outage=True)
 
 
 async def read(response: aiohttp.ClientResponse, endpoint: str, now: datetime) -> Reply:

@@ -17,6 +17,7 @@ from layby.api.problems import documented
 from layby.api.responses import Page, page, place_of, respond
 from layby.api.views import TIMETABLE_ROWS, RetrySpecView
 from layby.delivery import addresses
+from layby.domain.errors import Invalid
 from layby.domain.subscription import NAME_PATTERN, BreakerSpec, Hedging, Policy
 from layby.hedging import MOST_HEDGED_ATTEMPTS
 from layby.store import subscriptions
@@ -138,8 +139,7 @@ class SubscriptionView(TypedDict):
 async def put_subscription(call: Call, name: Name, body: SubscriptionIn) -> Response:
     """Create or replace a subscription. Left-out fields take their defaults, but the secret is kept."""
     _require_control(call, name)
-    for url in body.endpoints + ([] if body.notify_url is None else [body.notify_url]):
-        addresses.check_url(url, call.services.settings.allow_link_local)
+    _check_addresses(body, call.services.settings.allow_link_local)
     policy = msgspec.convert(body.model_dump() | {"endpoints": tuple(dict.fromkeys(body.endpoints))}, Policy)
     overlap = timedelta(milliseconds=body.secret_overlap_ms)
     async with call.services.database.transaction(seconds=PUT_SECONDS) as tx:
@@ -202,6 +202,16 @@ def open_breakers(standing: Standing) -> list[OpenBreakerView]:
         }
         for url, it in standing.traffic.open_breakers(standing.subscription.policy).items()
     ]
+
+
+def _check_addresses(body: SubscriptionIn, allow_link_local: bool) -> None:
+    urls = {f"endpoints.{at}": url for at, url in enumerate(body.endpoints)} | {"notify_url": body.notify_url}
+    for field, url in urls.items():
+        try:
+            if url is not None:
+                addresses.check_url(url, allow_link_local)
+        except Invalid as refusal:
+            raise Invalid(refusal.code, f"{field}: {refusal.detail}") from None
 
 
 def _require_control(call: Call, name: str) -> None:
