@@ -4,6 +4,9 @@ UV := .tools/bin/uv
 RUN := $(UV) run --frozen
 INSTALL := $(UV) sync --frozen --inexact --no-dev --extra embedded
 
+# Without cached bytecode a node takes several times as long to start, and the tests start many.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run demo test lint format chaos bench
 
 run: $(UV)
