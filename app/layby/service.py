@@ -8,6 +8,7 @@ import signal
 import socket
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
+from typing import Any
 
 import uvicorn
 
@@ -46,13 +47,14 @@ async def run_node(
     url, node = parse_url(database_url), f"{socket.gethostname()}-{secrets.token_hex(3)}"
     async with AsyncExitStack() as resources:
 
-        def pool(connections: int, seconds: float, wait: float = 1.5) -> Database:
-            database = Database(url, connections, seconds, wait)
+        def pool(connections: int, seconds: float, **options: Any) -> Database:
+            database = Database(url, connections, seconds, **options)
             resources.push_async_callback(database.close)
             return database
 
         # Apart, so that neither a flood of requests nor a slow search can starve parks or retries.
-        for_owner, for_parks, for_requests = pool(6, 5), pool(3, 3), pool(6, 3)
+        for_owner, for_parks = pool(6, 5, prepares=True), pool(4, 3, prepares=True)
+        for_requests = pool(6, 3)
         for_searches = pool(3, settings.search_timeout_ms / 1000, wait=4)
         webhooks = Webhooks(settings.allow_link_local)
         resources.push_async_callback(webhooks.close)

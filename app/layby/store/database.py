@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -29,7 +30,7 @@ CONNECT_OPTIONS: dict[str, Any] = {
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "keepalives_count": 3,
-    "prepare_threshold": None,  # PgBouncer before 1.22 can't carry prepared statements
+    "prepare_threshold": None,
 }
 
 # A ledger goes from empty to a million rows in minutes, so its statistics are wrong just when it matters.
@@ -74,8 +75,13 @@ class Transaction:
 
 
 class Database:
-    def __init__(self, url: URL, connections: int, seconds: float = 4.0, wait: float = 1.5) -> None:
-        """`seconds` bounds a transaction, and `wait` the wait for a free connection."""
+    def __init__(
+        self, url: URL, connections: int, seconds: float = 4.0, wait: float = 1.5, prepares: bool = False
+    ) -> None:
+        """`seconds` bounds a transaction, and `wait` the wait for a free connection.
+
+        `prepares` suits a pool whose statements are few, and have one right plan whatever their values.
+        """
         self.seconds = seconds
         self.engine = create_async_engine(
             url,
@@ -90,7 +96,7 @@ class Database:
             json_deserializer=msgspec.json.decode,
             connect_args=connect_options(url),
         )
-        event.listen(self.engine.sync_engine, "connect", _prepare, insert=True)
+        event.listen(self.engine.sync_engine, "connect", partial(_set_up, prepares), insert=True)
 
     @asynccontextmanager
     async def transaction(
@@ -137,17 +143,20 @@ def _away() -> Unavailable:
     return Unavailable("database_unavailable", "The database is not answering.")
 
 
-def _prepare(adapted: Any, _record: object) -> None:
-    async def prepare(connection: psycopg.AsyncConnection[Any]) -> None:
+def _set_up(prepares: bool, adapted: Any, _record: object) -> None:
+    async def set_up(connection: psycopg.AsyncConnection[Any]) -> None:
         connection.adapters.register_loader("uuid", TextLoader)
         set_json_loads(msgspec.json.decode, connection)
         # In a zone with daylight saving, adding a backoff to a time would be off by an hour.
         if connection.info.parameter_status("TimeZone") not in ("UTC", "Etc/UTC"):
-            async with asyncio.timeout(CONNECT_SECONDS):
-                await connection.execute("SET TIME ZONE 'UTC'")
-                await connection.commit()
+            await connection.execute("SET TIME ZONE 'UTC'")
+        # A pooler, which may not carry prepared statements, gives itself away with a made-up process id.
+        direct = await connection.execute("SELECT WHERE pg_backend_pid() = %s", [connection.info.backend_pid])
+        if prepares and direct.rowcount:
+            connection.prepare_threshold = 2
+        await connection.commit()
 
-    adapted.run_async(prepare)
+    adapted.run_async(lambda connection: asyncio.wait_for(set_up(connection), CONNECT_SECONDS))
 
 
 @asynccontextmanager
