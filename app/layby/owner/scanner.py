@@ -38,7 +38,7 @@ class Scanner:
         self.scanning = asyncio.Lock()
 
     def nudge(self, subscription: str, delay: float = 0.0) -> None:
-        lane = self._lanes.get(subscription) or self._lanes.setdefault(subscription, Lane(subscription))
+        lane = self._lane(subscription)
         lane.look_by(time.monotonic() + delay)
         self._interested[lane] = None
         self._wake.set()
@@ -47,7 +47,8 @@ class Scanner:
         """Find the subscriptions that have work now or soon. Hints are quicker, but only this is certain."""
         if self._lease.shards:
             async with self._database.transaction() as tx:
-                for name, _, at in await queues.survey(tx, tx.now + LOOK_AHEAD):
+                for name, queue, at in await queues.survey(tx, tx.now + LOOK_AHEAD):
+                    self._lane(name).bookmarks.keep(queue, at)
                     self.nudge(name, max(0.0, (at - tx.now).total_seconds()))
 
     async def run(self) -> None:
@@ -61,6 +62,9 @@ class Scanner:
                     lane.look_by(time.monotonic())
                 await asyncio.sleep(PAUSE_AFTER_FAILURE_SECONDS)
             self._interested |= {lane: None for lane in lanes if lane.look_at < math.inf}
+
+    def _lane(self, name: str) -> Lane:
+        return self._lanes.get(name) or self._lanes.setdefault(name, Lane(name))
 
     async def _next_lanes(self) -> list[Lane]:
         while True:
@@ -105,8 +109,10 @@ class Scanner:
     async def _read(self, tx: Transaction, turns: dict[str, Turn]) -> None:
         batch = ENTRIES_A_SCAN // max(1, len(turns))
         asks = [ask for turn in turns.values() for ask in turn.asks(batch, self._runner.room_for(turn.lane))]
-        for entry in await queues.fetch(tx, asks, self._lease.shards):
-            turns[entry.subscription].consider(entry)
+        for entry, queue, at in await queues.fetch(tx, asks, self._lease.shards):
+            turn = turns[entry.subscription]
+            turn.lane.bookmarks.keep(queue, at)
+            turn.consider(entry)
 
     async def _reserve(self, tx: Transaction, turns: dict[str, Turn]) -> None:
         promised = 0

@@ -47,13 +47,16 @@ class Turn:
 
     def asks(self, batch: int, node_room: int) -> list[Ask]:
         """Reads no more waiting retries than could start now."""
-        name, now = self.lane.name, self.now
+        name, now, start = self.lane.name, self.now, self.lane.bookmarks.take
         self._batch, self._room = batch, min(batch, node_room, self._own_room())
-        asks = [Ask(name, "unscheduled", DAWN, NEVER, batch), Ask(name, "claimed", DAWN, now, batch)]
+        asks = [
+            Ask(name, "unscheduled", start("unscheduled", now), NEVER, batch),
+            Ask(name, "claimed", start("claimed", now), now, batch),
+        ]
         if self._room > 0:
             asks += [
-                Ask(name, "requested", DAWN, NEVER, self._room),
-                Ask(name, "scheduled", DAWN, now, self._room),
+                Ask(name, "requested", start("requested", now), NEVER, self._room),
+                Ask(name, "scheduled", start("scheduled", now), now, self._room),
                 Ask(name, "scheduled", now + timedelta.resolution, now + LOOK_AHEAD, 1),
             ]
         return asks
@@ -96,6 +99,7 @@ class Turn:
 
     def decisions(self) -> list[Entry]:
         starting, waiting = self._ready[: self._granted], self._ready[self._granted :] + self._early
+        self.lane.bookmarks.keep("scheduled", min((due for due, _ in waiting if due != DAWN), default=NEVER))
         self.retried_at = {entry.id: entry.retry_at for _, entry in starting}
         return [owning.claim(entry, entry.spec(self.subscription), self.now) for _, entry in starting] + [
             owning.schedule(entry, due)

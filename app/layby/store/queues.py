@@ -39,7 +39,7 @@ _FETCH = text(f"""
     SELECT found.* FROM json_to_recordset(CAST(:asks AS json))
         AS ask(subscription text, queue text, first timestamptz, last timestamptz, most int),
     LATERAL (
-        SELECT {READ} FROM entries
+        SELECT {READ}, queue, queued_at FROM entries
         WHERE queue = ask.queue AND subscription = ask.subscription
             AND queued_at BETWEEN ask.first AND ask.last AND shard = ANY(CAST(:shards AS smallint[]))
         ORDER BY queued_at LIMIT ask.most) AS found""")
@@ -54,11 +54,15 @@ async def survey(tx: Transaction, until: datetime) -> Sequence[tuple[str, Queue,
     return [(name, queue, at) for name, queue, at in await tx.rows(_SURVEY, until=until)]
 
 
-async def fetch(tx: Transaction, asks: Sequence[Ask], shards: Collection[int]) -> list[Entry]:
+async def fetch(
+    tx: Transaction, asks: Sequence[Ask], shards: Collection[int]
+) -> list[tuple[Entry, Queue, datetime]]:
     if not asks or not shards:
         return []
     owned = as_array(list(shards))
-    return [entry_from(row) for row in await tx.rows(_FETCH, asks=as_json(asks), shards=owned)]
+    return [
+        (entry_from(row), row[-2], row[-1]) for row in await tx.rows(_FETCH, asks=as_json(asks), shards=owned)
+    ]
 
 
 async def swap_traffic(tx: Transaction, changes: Mapping[str, tuple[int, Traffic]]) -> set[str]:
