@@ -1,0 +1,265 @@
+"""Random histories, run on a dictionary by the pure rules and on the real ledger, must end alike.
+
+The ledger batches, takes short cuts and restates `state` in SQL; the dictionary does none of that.
+Beside both runs the promise: an acknowledged event stays in its entry's range until confirmed or dropped.
+"""
+
+import asyncio
+from collections import defaultdict
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from msgspec.structs import replace
+from sqlalchemy import select
+
+from layby.domain import answers, operating, owning, parking
+from layby.domain.access import Scope
+from layby.domain.answers import Abandoned, Expired, Failed, Handled, Retry
+from layby.domain.entry import Ref
+from layby.domain.errors import Invalid, Refusal
+from layby.domain.points import Point
+from layby.domain.retry import NEVER, RetrySpec
+from layby.domain.state import STATES, state_of
+from layby.domain.subscription import Policy, Subscription
+from layby.store import filters, history, reads, subscriptions, writes
+from layby.store.database import Database, Transaction
+from layby.store.filters import Filter
+from layby.store.ledger import Ledger
+from layby.store.migrate import parse_url
+from layby.store.tables import entries
+from tests.support.entries import ALICE, SKIP_ONLY
+
+# The rules run at THEN. Each duration is far from the time since then, so no state is a close call.
+THEN = datetime.now(UTC) - timedelta(hours=1)
+DAY_MS = 86_400_000
+BY_VERSION, BY_POSITION = Ref("c", "order", "t", "订单"), Ref("c", "topic", "t", "a/b")
+
+REFS = st.sampled_from([BY_VERSION, BY_POSITION])
+MOSTLY = st.sampled_from([True, True, False])
+RANKS = st.integers(0, 6)
+REASONS = st.sampled_from(["timeout", "refused", "'\"\\{}", SKIP_ONLY])
+MARKS = st.sampled_from(["unknown", "recoverable", "unrecoverable"])
+SPECS = st.builds(
+    RetrySpec, st.sampled_from([9, 2, 0]), st.sampled_from([0, DAY_MS]), st.sampled_from([100, DAY_MS])
+)
+ANSWERS = st.tuples(
+    st.sampled_from(["handled", "handled", "failed", "expired", "abandoned"]), st.none() | RANKS
+)
+
+
+def point(ref, rank):
+    return Point(rank) if ref == BY_VERSION else Point(1, rank)
+
+
+class StoppedClock(Database):
+    @asynccontextmanager
+    async def transaction(self, **options):
+        async with super().transaction(**options) as tx:
+            yield Transaction(tx.connection, THEN)
+
+
+class SideBySide(RuleBasedStateMachine):
+    def __init__(self, database, run, name):
+        super().__init__()
+        self.ledger, self.run, self.name = Ledger(database), run, name
+        self.entries = {}  # by ref
+        self.kinds = defaultdict(list)  # by entry id
+        self.owed = defaultdict(set)  # by ref: the ranks acknowledged, and neither confirmed nor dropped
+        self.decided, self.running = [], []
+
+    def store(self, function, *arguments):
+        async def in_transaction():
+            async with self.ledger.database.transaction() as tx:
+                return await function(tx, *arguments)
+
+        return self.run(in_transaction())
+
+    def apply(self, change):
+        if change is None:
+            return
+        entry = self.entries[change.entry.ref] = change.entry
+        if change.ending:
+            del self.entries[entry.ref]
+        for event in change.events:
+            self.kinds[entry.id].append(event["kind"])
+            if dropped := event.get("dropped"):
+                unit = "version" if entry.ref == BY_VERSION else "position"
+                self.owed[entry.ref] -= set(range(dropped[f"from_{unit}"], dropped[f"through_{unit}"] + 1))
+
+    def change(self, ref, decide):
+        if entry := self.entries.get(ref):
+            try:
+                self.run(self.ledger.change_all([entry.id], lambda seen: decide(seen.entry)))
+            except Refusal:
+                return
+            self.apply(decide(entry))
+
+    @initialize(spec=SPECS, callable=MOSTLY)
+    def subscribe(self, spec, callable):
+        self.subscription = Subscription(self.name, Policy(("http://127.0.0.1/",) * callable, spec))
+        self.store(subscriptions.put, self.name, self.subscription.policy, None, timedelta(0))
+        self.park([(BY_VERSION, 3, "timeout"), (BY_POSITION, 3, "timeout")])
+        self.owner_looks(early=True, write_now=True)
+
+    @rule(paused=st.booleans())
+    def pause(self, paused):
+        self.store(subscriptions.set_paused, self.name, paused)
+        self.subscription = replace(self.subscription, paused=paused)
+
+    @rule(batch=st.lists(st.tuples(REFS, RANKS, REASONS), min_size=1, max_size=4))
+    def park(self, batch):
+        orders = [parking.Park(self.name, ref, point(ref, rank), "test", 3, why) for ref, rank, why in batch]
+        for order, (outcome, stored) in zip(orders, self.run(self.ledger.park(orders)), strict=True):
+            expected, change = parking.park(self.entries.get(order.ref), order, THEN)
+            assert outcome == expected
+            self.apply(
+                replace(change, entry=replace(change.entry, id=stored.entry.id))
+                if outcome == "parked"
+                else change
+            )
+            self.owed[order.ref].add(order.point.rank)
+
+    @rule(events=st.lists(st.tuples(REFS, RANKS), min_size=1, max_size=3))
+    def hold(self, events):
+        holds = [parking.Hold(self.name, ref, point(ref, rank)) for ref, rank in events]
+        assert self.run(self.ledger.hold([holds])) == [[ref in self.entries for ref, _ in events]]
+        for ref, rank in events:
+            if (entry := self.entries.get(ref)) and rank >= entry.start.rank:
+                self.apply(parking.hold(entry, point(ref, rank), None))
+                self.owed[ref].add(rank)
+
+    @rule(ref=REFS)
+    def hold_a_good_event_with_an_incomparable_one(self, ref):
+        if ref in self.entries:
+            wrong = point(BY_POSITION if ref == BY_VERSION else BY_VERSION, 9)
+            holds = [parking.Hold(self.name, ref, each) for each in (point(ref, 9), wrong)]
+            assert isinstance(self.run(self.ledger.hold([holds]))[0], Invalid)
+
+    @rule(ref=REFS, scope=st.sampled_from([None, "event", "all"]))
+    def request(self, ref, scope):
+        if scope:
+            self.change(ref, lambda entry: operating.request_skip(entry, scope, ALICE))
+        else:
+            self.change(ref, lambda entry: operating.request_retry(entry, ALICE))
+
+    @rule(ref=REFS, mark=MARKS, spec=st.none() | SPECS)
+    def adjust(self, ref, mark, spec):
+        self.change(ref, lambda entry: operating.mark(entry, mark, ALICE))
+        self.change(ref, lambda entry: operating.apply_spec(entry, spec, ALICE))
+
+    @rule(ref=REFS, rank=RANKS, reason=REASONS)
+    def repark(self, ref, rank, reason):
+        self.change(ref, lambda entry: operating.repark(entry, point(ref, rank), None, reason, ALICE, THEN))
+
+    @rule(early=MOSTLY, write_now=MOSTLY)
+    def owner_looks(self, early, write_now):
+        """It decides on what it read, and other changes may come before it writes."""
+        self.decided = []
+        for ref, entry in list(self.entries.items()):
+            spec = entry.spec(self.subscription)
+            at = owning.next_attempt(entry, spec)
+            if entry.claim:
+                self.change(
+                    ref, lambda entry, spec=spec: answers.lapse(entry, spec, THEN + timedelta(seconds=1))
+                )
+            elif owning.wants_skip(entry):
+                self.change(ref, owning.take_skip)
+            elif entry.request or (early and at != NEVER):
+                self.decided.append(owning.claim(entry, spec, THEN))
+            elif entry.next_attempt_at is None:
+                self.decided.append(owning.schedule(entry, at))
+        if write_now:
+            self.owner_writes()
+
+    @rule()
+    def owner_writes(self):
+        expected = [
+            replace(decided, through=entry.through)
+            for decided in self.decided
+            if (entry := self.entries.get(decided.ref))
+            and (entry.id, entry.revision + 1) == (decided.id, decided.revision)
+        ]
+        assert self.store(writes.advance, self.decided) == expected
+        self.entries |= {entry.ref: entry for entry in expected}
+        self.running += [entry for entry in expected if entry.claim]
+
+    @rule(said=st.lists(ANSWERS, min_size=1, max_size=3), held=st.tuples(REFS, RANKS))
+    def subscriber_answers(self, said, held):
+        """Oldest first, so some answers are to claims that have lapsed."""
+        self.hold([held])
+        retries = []
+        for asked, (kind, rank) in zip(self.running, said, strict=False):
+            at = (
+                (None, None)
+                if rank is None
+                else (point(asked.ref, rank).version, point(asked.ref, rank).position)
+            )
+            answer = {"handled": Handled(*at), "failed": Failed("again", "", *at), "expired": Expired()}.get(
+                kind
+            )
+            retries.append(Retry(asked, asked.spec(self.subscription), answer or Abandoned(None)))
+            reached = {
+                "handled": asked.through.rank if rank is None else rank,
+                "failed": (rank or 0) - 1,
+            }.get(kind, -1)
+            self.owed[asked.ref] -= set(range(asked.start.rank, reached + 1))
+        del self.running[: len(retries)]
+        self.run(self.ledger.settle(retries))
+        for retry in retries:
+            if entry := self.entries.get(retry.asked.ref):
+                self.apply(answers.settle(entry, retry, THEN))
+
+    @rule(wanted=st.sets(st.sampled_from(STATES), min_size=1, max_size=5))
+    def filter_by_state_and_by_due(self, wanted):
+        now = datetime.now(UTC)
+        for fields, matches in [
+            ({"state": tuple(wanted)}, lambda entry: state_of(entry, self.subscription, now) in wanted),
+            ({"due_at": now}, lambda entry: (entry.next_attempt_at or now) <= now),
+        ]:
+            where, expected = Filter(subscription=self.name, **fields), list(filter(matches, self.in_order()))
+            assert [seen.entry for seen in self.store(reads.page, where, None, 10)] == expected
+            assert self.store(reads.count, where, 10) == len(expected)
+
+    def in_order(self):
+        return [self.entries[ref] for ref in sorted(self.entries)]
+
+    @invariant()
+    def they_agree(self):
+        async def read(tx):
+            states = select(entries.c.id, filters.STATE).select_from(filters.WITH_SUBSCRIPTION)
+            stored = await writes.lock_keys(tx, [(self.name, BY_VERSION), (self.name, BY_POSITION)])
+            return stored, await tx.rows(states.where(entries.c.subscription == self.name))
+
+        stored, states = self.store(read)
+        assert stored == {entry.key: entry for entry in self.entries.values()}
+        now = datetime.now(UTC)
+        assert dict(states) == {
+            entry.id: state_of(entry, self.subscription, now) for entry in stored.values()
+        }
+
+    @invariant()
+    def the_promise_holds(self):
+        for ref, ranks in self.owed.items():
+            assert all(
+                self.entries[ref].start.rank <= rank <= self.entries[ref].through.rank for rank in ranks
+            )
+
+    def teardown(self):
+        for entry_id, kinds in self.kinds.items():
+            events = self.store(history.of_entry, entry_id, Scope(), None, 1000)
+            assert [event["kind"] for _, event in events] == kinds
+
+
+def test_the_ledger_does_what_the_domain_says(database_url):
+    database, names = StoppedClock(parse_url(database_url), 1), (f"run-{n}" for n in range(10**6))
+    with asyncio.Runner() as runner:
+        try:
+            run_state_machine_as_test(
+                lambda: SideBySide(database, runner.run, next(names)),
+                settings=settings(max_examples=16, stateful_step_count=30),
+            )
+        finally:
+            runner.run(database.close())

@@ -1,0 +1,110 @@
+"""Starting and stopping `layby serve`."""
+
+import re
+import socket
+import stat
+import subprocess
+
+import pytest
+
+from tests.support.api import QUICK
+from tests.support.node import LAYBY, environment
+from tests.support.postgres import sql
+from tests.support.programs import free_port
+from tests.support.subscriber import Gate
+
+NO_HEDGES = {"max_hedged_attempts": 0}
+
+
+@pytest.fixture
+def refusal(tmp_path):
+    """The one line that `layby serve` fails with."""
+
+    def serve(port=None, **settings):
+        command = [LAYBY, "serve", "--port", str(port or free_port())]
+        env = environment(**{"data_dir": tmp_path, "admin_token": "a-token-that-is-long-enough", **settings})
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+        [line] = (done.stdout + done.stderr).splitlines()
+        assert done.returncode != 0 and "hunter2" not in line
+        return line
+
+    return serve
+
+
+def test_a_taken_port(refusal, database_url):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert str(port) in refusal(port, database_url=database_url)
+
+
+def test_a_bad_url(refusal):
+    assert "LAYBY_DATABASE_URL" in refusal(database_url="mysql://layby:hunter2@127.0.0.1/layby")
+
+
+def test_an_unreachable_database(refusal):
+    assert "refused" in refusal(database_url=f"postgresql://layby:hunter2@127.0.0.1:{free_port()}/layby")
+
+
+def test_a_newer_schema(refusal, database_url):
+    sql(database_url, "UPDATE layby_version SET version_num = '9999'")
+    assert "newer" in refusal(database_url=database_url)
+
+
+def test_a_bad_setting(refusal, database_url):
+    assert "LAYBY_LEASE_TTL_MS" in refusal(database_url=database_url, lease_ttl_ms="soon")
+
+
+def test_with_no_settings_it_keeps_its_token_and_its_entries_through_a_kill_9(start_node):
+    node = start_node(None, admin_token=None)
+    [token_file] = [path for path in (node.folder / "data").iterdir() if "token" in path.name]
+    token = token_file.read_text().strip()
+    assert stat.S_IMODE(token_file.stat().st_mode) == 0o600
+    assert re.search(re.escape(node.url), node.log) and str(token_file) in node.log and token not in node.log
+    node.http.headers["Authorization"] = f"Bearer {token}"
+    ids = node.park_many("billing", 500)
+    node.hold("billing", "o-7", version=9)
+    node.restart()
+    assert {entry["id"] for entry in node.entries("billing")} == set(ids)
+    assert node.entry(ids[7])["through_version"] == 9
+    assert node.terminate() == 0
+
+
+def test_a_requested_retry_survives_a_kill_9_in_mid_call(start_node, subscriber):
+    node = start_node(lease_ttl_ms=1000)
+    subscriber.script(Gate())
+    node.subscribe("billing", subscriber.url, retry_spec={"claim_ttl_ms": 2000}, hedging=NO_HEDGES)
+    entry = node.park("billing", recoverable="unrecoverable")
+    node.post(f"/v1/entries/{entry['id']}/retry")
+    subscriber.wait_for_calls(1)
+    node.restart().wait_resolved(entry["id"])
+    assert [call.data["retries"] for call in subscriber.calls] == [0, 0]
+
+
+def test_a_graceful_stop_settles_what_answers_in_time_and_gives_back_the_rest(
+    start_node, subscriber, eventually
+):
+    node = start_node(shutdown_grace_ms=1500)
+    quick, hanging = Gate(), Gate()
+    subscriber.answer = lambda call: quick if call.data["ref"]["id"] == "quick" else hanging
+    node.subscribe("billing", subscriber.url, retry_spec=QUICK, hedging=NO_HEDGES)
+    for each in ("quick", "hanging"):
+        node.park("billing", each)
+    subscriber.wait_for_calls(2)
+    node.process.terminate()
+    eventually(lambda: "stopping" in node.log.lower())
+    quick.open()
+    assert node.process.wait(20) == 0 and "Traceback" not in node.log
+    assert sql(node.database_url, "SELECT aggregate_id, retries, claim_id FROM entries") == [
+        ("hanging", 0, None)
+    ]
+    assert sql(node.database_url, "SELECT id FROM nodes") == []
+
+
+def test_history_is_pruned_after_30_days(start_node, database_url, eventually):
+    node = start_node(role="api")
+    old, recent = (node.park("billing", each)["id"] for each in ("old", "recent"))
+    sql(database_url, "UPDATE history SET at = at - interval '29 days' WHERE aggregate_id = 'recent'")
+    sql(database_url, "UPDATE history SET at = at - interval '31 days' WHERE aggregate_id = 'old'")
+    start_node(role="owner", wait=False)
+    eventually(lambda: node.history(old) == [], timeout=30)
+    assert node.entry(old) and len(node.history(recent)) == 1
