@@ -3,8 +3,9 @@
 import asyncio
 import os
 import socket
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -106,12 +107,15 @@ class Database:
         seconds = seconds or self.seconds
         try:
             for last_try in (False, True):
-                async with self.engine.connect() as connection, _cut_off(connection, seconds + 0.5) as late:
+                async with self.engine.connect() as connection, _bounded(connection, seconds + 0.5) as driver:
+                    timeout, opened = str(int(seconds * 1000)), time.monotonic()
                     try:
-                        now = await connection.scalar(_OPEN[indexed], {"timeout": str(int(seconds * 1000))})
+                        # However long the work may take, a server that can't even begin it is away.
+                        with _cut_off(driver, CONNECT_SECONDS):
+                            now = await connection.scalar(_OPEN[indexed], {"timeout": timeout})
                     except exc.DBAPIError as error:
                         # A pooled connection that died while idle says nothing about the server now.
-                        if last_try or late.is_set() or not error.connection_invalidated:
+                        if last_try or time.monotonic() - opened > 1 or not error.connection_invalidated:
                             raise
                         continue
                     yield Transaction(connection, now)
@@ -139,6 +143,12 @@ def connect_options(url: URL) -> Mapping[str, Any]:
     return {name: value for name, value in CONNECT_OPTIONS.items() if name not in url.query}
 
 
+async def is_direct(connection: psycopg.AsyncConnection[Any]) -> bool:
+    """False behind a pooler, which gives itself away with a made-up process id."""
+    same = await connection.execute("SELECT WHERE pg_backend_pid() = %s", [connection.info.backend_pid])
+    return same.rowcount == 1
+
+
 def _away() -> Unavailable:
     return Unavailable("database_unavailable", "The database is not answering.")
 
@@ -150,32 +160,36 @@ def _set_up(prepares: bool, adapted: Any, _record: object) -> None:
         # In a zone with daylight saving, adding a backoff to a time would be off by an hour.
         if connection.info.parameter_status("TimeZone") not in ("UTC", "Etc/UTC"):
             await connection.execute("SET TIME ZONE 'UTC'")
-        # A pooler, which may not carry prepared statements, gives itself away with a made-up process id.
-        direct = await connection.execute("SELECT WHERE pg_backend_pid() = %s", [connection.info.backend_pid])
-        if prepares and direct.rowcount:
+        if await is_direct(connection) and prepares:  # a pooler may not carry prepared statements
             connection.prepare_threshold = 2
         await connection.commit()
 
-    adapted.run_async(lambda connection: asyncio.wait_for(set_up(connection), CONNECT_SECONDS))
+    with _cut_off(adapted.driver_connection, CONNECT_SECONDS):
+        adapted.run_async(set_up)
 
 
 @asynccontextmanager
-async def _cut_off(connection: AsyncConnection, seconds: float) -> AsyncIterator[asyncio.Event]:
-    """Shut the socket of a connection that overruns: a stalled server won't answer a polite cancel."""
+async def _bounded(connection: AsyncConnection, seconds: float) -> AsyncIterator[Any]:
     assert connection.sync_connection is not None
-    driver: Any = connection.sync_connection.connection.driver_connection
-    late = asyncio.Event()
+    driver = connection.sync_connection.connection.driver_connection
+    with _cut_off(driver, seconds):
+        try:
+            yield driver
+        except Exception:
+            await connection.rollback()  # while the timer still guards it
+            raise
+
+
+@contextmanager
+def _cut_off(driver: Any, seconds: float) -> Iterator[None]:
+    """Shut the socket of a connection that overruns: a stalled server won't answer a polite cancel."""
 
     def cut() -> None:
-        late.set()
         with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(driver.fileno())) as wire:
             wire.shutdown(socket.SHUT_RDWR)
 
     timer = asyncio.get_running_loop().call_later(seconds, cut)
     try:
-        yield late
-    except Exception:
-        await connection.rollback()  # while the timer still guards it
-        raise
+        yield
     finally:
         timer.cancel()

@@ -9,7 +9,7 @@ import psycopg
 from sqlalchemy import text
 
 from layby.domain.errors import Unavailable
-from layby.store.database import Database, connect_options
+from layby.store.database import Database, connect_options, is_direct
 
 BULK = "*bulk"  # not a subscription's name
 # A hint goes at once, and those that follow it are gathered: for longer while they keep coming, so that
@@ -60,6 +60,8 @@ class Hints:
                     autocommit=True, **options, **connect_options(engine.url)
                 )
                 async with await connecting as connection:
+                    if not await is_direct(connection):
+                        return  # its notices would pile up with the pooler's other clients
                     await connection.execute("LISTEN layby")
                     async for notice in connection.notifies():
                         sender, _, topic = notice.payload.rpartition(" ")
