@@ -58,7 +58,8 @@ async def run_node(
         for_searches = pool(3, settings.search_timeout_ms / 1000, wait=4)
         webhooks = Webhooks(settings.allow_link_local)
         resources.push_async_callback(webhooks.close)
-        hints, lease = Hints(for_owner, node), Lease(for_owner, node, settings.role, settings.lease_ttl_ms)
+        hints = Hints(for_owner, node)
+        lease = Lease(pool(1, 2), node, settings.role, settings.lease_ttl_ms)  # never waits behind other work
         owner = None if settings.role == "api" else Owner(settings, for_owner, lease, hints, webhooks)
         services = Services(settings, admin_token, for_requests, for_parks, for_searches, hints, node)
         app = create_app(services)

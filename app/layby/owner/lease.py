@@ -15,6 +15,8 @@ from layby.store.database import Database
 log = logging.getLogger(__name__)
 
 TRUSTED_PART = 0.8
+# Renewing is also how a node finds free shards, and one that loses a race for them needs a second round.
+RENEW_SECONDS = 0.5
 
 
 class Lease:
@@ -47,7 +49,7 @@ class Lease:
                 if not away:
                     log.warning("can't renew the lease", extra={"cause": error.detail})
                 away = True
-            await asyncio.sleep(min(1.0, self._ttl / 4))
+            await asyncio.sleep(min(RENEW_SECONDS, self._ttl / 4))
 
     async def renew(self) -> None:
         async with self._renewing:
