@@ -51,7 +51,9 @@ def share_slots(
     for rival_wants in sorted(share.wanted for share in others.values()):
         if rival_wants * rivals <= left:
             left, rivals = left - rival_wants, rivals - 1
-    fair = max(1, left // rivals)
+    # With fewer slots than nodes, they take turns: a node that has one lets go of it for one that has none.
+    its_turn_is_over = traffic.held_by(node) and not all(share.held for share in others.values())
+    fair = max(0 if its_turn_is_over else 1, left // rivals)
     unheld = limit - sum(share.held for share in others.values())
     held = max(running, min(wanted, fair, unheld))
     return replace(traffic, shares=others | {node: Share(held, wanted)})
