@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, WithJsonSchema
 
 from layby.api.fields import (
     AnyCase,
@@ -41,7 +41,9 @@ class RetrySpecIn(Input):
 
 class Paging(Input):
     limit: int = Field(100, ge=1, le=1_000)
-    cursor: str | None = Field(None, max_length=20_000, description="`next_cursor` of the page before.")
+    cursor: Annotated[str, Field(max_length=20_000), WithJsonSchema({"type": "string"})] | None = Field(
+        None, description="`next_cursor` of the page before."
+    )
 
 
 class RefFilter(Input):
