@@ -12,6 +12,16 @@ from layby.store import sessions, tokens
 router = APIRouter(prefix="/console", include_in_schema=False)
 
 
+@router.get("/session")
+async def check_session(request: Request) -> Response:
+    """Not being signed in yet is no error, and a browser would log a 401 as one."""
+    try:
+        await _services(request).auth.caller(request)
+    except Unauthorized:
+        return respond({"signed_in": False})
+    return respond({"signed_in": True})
+
+
 @router.post("/session")
 async def sign_in(request: Request) -> Response:
     return await _start_session(request, tokens.digest_of(bearer(request)))

@@ -1,0 +1,57 @@
+// Numbers, times and points as people read them.
+
+import { now } from "./api.js";
+import { h } from "./dom.js";
+
+export const UNITS = { d: 86_400_000, h: 3_600_000, min: 60_000, s: 1000, ms: 1 };
+
+export const number = (value) => value.toLocaleString("en");
+export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
+export const entries = (count) => counted(count, "entry", "entries");
+export const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
+export const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
+
+/** In its two largest units: "3 h 12 min". */
+export function duration(ms, units = 2) {
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (ms < UNITS.min) return `${Number((ms / 1000).toFixed(units - 1))} s`;
+  const parts = [];
+  for (const [unit, size] of Object.entries(UNITS)) {
+    if (parts.length || ms >= size) parts.push([Math.floor(ms / size), unit]);
+    ms %= size;
+  }
+  const told = parts.slice(0, units).filter(([count]) => count);
+  return told.map(([count, unit]) => `${number(count)} ${unit}`).join(" ");
+}
+
+const FULL = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
+
+/** With the day, unless that is today. */
+export function clock(at) {
+  const date = new Date(at);
+  const today = date.toDateString() === new Date(now()).toDateString();
+  return today ? CLOCK.format(date) : `${DAY.format(date)}, ${CLOCK.format(date)}`;
+}
+
+const time = (at, text) => h("time", { datetime: at, title: FULL.format(new Date(at)) }, text);
+
+export const absolute = (at) => time(at, clock(at));
+
+export function relative(at) {
+  const ahead = Date.parse(at) - now();
+  if (Math.abs(ahead) < 1000) return time(at, "now");
+  return time(at, ahead > 0 ? `in ${duration(ahead, 1)}` : `${duration(-ahead, 1)} ago`);
+}
+
+/** Of anything with `from_*` and `through_*`: positions where it has them, else versions. */
+export function bounds(span) {
+  const unit = span.from_position === null ? "version" : "position";
+  return { unit, from: BigInt(span[`from_${unit}`]), through: BigInt(span[`through_${unit}`]) };
+}
+
+export const points = ({ unit, from, through }) =>
+  from === through ? `${unit} ${from}` : `${unit}s ${from} to ${through}`;
+
+export const range = (span) => points(bounds(span));

@@ -1,0 +1,82 @@
+// A view asks for the data it shows, and that data stays fresh for as long as some view keeps asking.
+
+import { get, getAll, withQuery } from "./api.js";
+import { redraw } from "./dom.js";
+
+export const OFTEN = 1000;
+export const SELDOM = 30_000;
+const USUALLY = 4000;
+// A read rests this many times as long as it took, so an open tab costs a large ledger little.
+const REST = 10;
+const LONGEST_REST = 60_000;
+const REMEMBERED = 30;
+
+const feeds = new Map();
+let asked = new Set();
+let shown = new Set();
+
+/** `{ data, error }`: neither while loading, and both when a refresh has failed. */
+export const live = (address, query, every) => feed(get, address, query, every);
+
+/** The same, with the items of every page as `data`. */
+export const liveList = (address, query, every) => feed(getAll, address, query, every);
+
+export const refresh = () => shown.forEach((each) => each.load());
+
+export const failedRefresh = () => [...asked].find(({ data, error }) => error && (data || error.offline));
+
+export function forgetAll() {
+  shown.forEach((each) => each.stop());
+  shown = new Set();
+  feeds.clear();
+}
+
+/** After each draw. Feeds left behind stop, and the latest are remembered so that Back is instant. */
+export function dropUnused() {
+  for (const each of shown) if (!asked.has(each)) each.stop();
+  for (const each of asked) if (!shown.has(each)) each.load();
+  [shown, asked] = [asked, new Set()];
+  for (const [key, each] of feeds) if (feeds.size > REMEMBERED && !shown.has(each)) feeds.delete(key);
+}
+
+function feed(read, address, query, every = USUALLY) {
+  const key = `${read.name} ${withQuery(address, query)}`;
+  if (!feeds.has(key)) feeds.set(key, new Feed(() => read(address, query)));
+  const found = feeds.get(key);
+  found.every = every;
+  asked.add(found);
+  return found;
+}
+
+class Feed {
+  #turn = 0;
+  #timer;
+
+  constructor(read) {
+    this.read = read;
+  }
+
+  stop() {
+    clearTimeout(this.#timer);
+    this.#turn += 1;
+  }
+
+  async load() {
+    this.stop();
+    if (document.hidden) return;
+    const [turn, started] = [this.#turn, performance.now()];
+    const result = await this.read().then(
+      (data) => ({ data, error: null, at: new Date() }),
+      (error) => (error.status === 404 ? { data: null, error } : { error }),
+    );
+    if (turn !== this.#turn) return;
+    Object.assign(this, result);
+    redraw();
+    if ([403, 404, 422].includes(this.error?.status)) return; // asking again would change nothing
+    const rest = Math.min((performance.now() - started) * REST, LONGEST_REST);
+    this.#timer = setTimeout(() => this.load(), Math.max(this.every, rest));
+  }
+}
+
+document.addEventListener("visibilitychange", refresh);
+addEventListener("online", refresh);

@@ -1,0 +1,62 @@
+import { ACTIONS } from "../dialogs/actions.js";
+import { actOnMatching } from "../dialogs/bulk.js";
+import { h } from "../lib/dom.js";
+import { number, relative } from "../lib/format.js";
+import { live } from "../lib/live.js";
+import { href } from "../lib/route.js";
+import { may } from "../lib/session.js";
+import { filterBar, filterOf } from "../parts/filters.js";
+import { button, heading } from "../parts/layout.js";
+import { loaded, nothingParked } from "../parts/states.js";
+import { clipped, PAGE_SIZE, pager, reasonText, table } from "../parts/table.js";
+
+export function causesPage({ query }) {
+  const filter = filterOf(query);
+  const feed = live("causes", { ...filter, limit: PAGE_SIZE, cursor: query.cursor });
+  const list = (page) => [
+    page.items.length ? causesTable(page.items, filter) : nothingParked(filter),
+    pager(page),
+  ];
+  return [
+    heading({
+      title: "Causes",
+      text: "Reasons that differ only in ids, numbers, addresses or times, largest first.",
+    }),
+    filterBar(filter, ["subscription", "state", "tenant", "q"]),
+    h("section.card", loaded(feed, list)),
+  ];
+}
+
+function causesTable(items, filter) {
+  const act =
+    ({ cause, pattern }) =>
+    (action) =>
+      button(ACTIONS[action].label, ACTIONS[action].icon, () =>
+        actOnMatching(action, { ...filter, cause }, pattern),
+      );
+  const columns = [
+    {
+      name: "Cause",
+      class: "lead",
+      cell: ({ cause, pattern, reason }) => [
+        h("a.strong", { href: href("entries", { ...filter, cause }) }, reasonText(pattern)),
+        reason !== pattern && clipped(`such as ${reason}`, "sub"),
+      ],
+    },
+    {
+      name: "Entries",
+      class: "figure w-status",
+      cell: ({ count }) => [
+        h("b", number(count)),
+        h(".meter.thin", h("i", { vars: { share: count / items[0].count } })),
+      ],
+    },
+    { name: "Oldest", class: "figure w-time", cell: (item) => relative(item.oldest_parked_at) },
+    may("operate") && {
+      name: "Actions",
+      class: "buttons w-buttons",
+      cell: (item) => ["retry", "skip"].map(act(item)),
+    },
+  ];
+  return table(columns, items, (item) => item.cause);
+}

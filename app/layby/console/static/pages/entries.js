@@ -1,0 +1,71 @@
+import { now } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { number, range, relative, UNITS } from "../lib/format.js";
+import { live, SELDOM } from "../lib/live.js";
+import { may } from "../lib/session.js";
+import { stateBadge } from "../parts/badges.js";
+import { filterBar, filterOf } from "../parts/filters.js";
+import { heading, tabs } from "../parts/layout.js";
+import { selectionBar, tickColumn } from "../parts/selection.js";
+import { empty, loaded, nothingParked } from "../parts/states.js";
+import { none } from "../parts/summary.js";
+import { clipped, PAGE_SIZE, pager, reasonText, refCell, table } from "../parts/table.js";
+
+const VIEWS = { "": "All", now: "Due now", hour: "Due within an hour" };
+
+export function entriesPage({ query }) {
+  const { due, cursor } = query;
+  const filter = filterOf(query);
+  const paging = { ...filter, limit: PAGE_SIZE, cursor };
+  const feed = due ? live("entries/due", { ...paging, at: horizon(due) }) : live("entries", paging);
+  const tally = due ? null : live("entries/count", filter).data;
+  const count = tally && `${number(tally.count)}${tally.capped ? "+" : ""}`;
+  const pattern = filter.cause && live("causes", { cause: filter.cause }, SELDOM).data?.items[0]?.pattern;
+  const nothing = () =>
+    due ? empty("Nothing is due", "No entry here is waiting for its turn.") : nothingParked(filter);
+  return [
+    heading({
+      title: ["Entries", count && h("span.count", count)],
+      actions: tabs("View", "due", VIEWS, due),
+    }),
+    filterBar(filter, ["subscription", "state", "tenant", "q"], { cause: pattern }),
+    h(
+      "section.card",
+      loaded(feed, (page) => [page.items.length ? entriesTable(page.items) : nothing(), pager(page)]),
+    ),
+    may("operate") &&
+      feed.data &&
+      selectionBar(feed.data.items, due ? null : { filter, count: count ?? "", pattern }),
+  ];
+}
+
+let anHourOn = 0;
+
+/** A new time is a new list, so the hour moves on only now and then. */
+function horizon(due) {
+  if (due !== "hour") return due;
+  if (anHourOn < now() + UNITS.h) anHourOn = now() + UNITS.h + 5 * UNITS.min;
+  return anHourOn;
+}
+
+function entriesTable(items) {
+  const columns = [
+    may("operate") && tickColumn(items),
+    { name: "Aggregate", class: "lead w-ref", cell: refCell },
+    { name: "State", class: "w-status bare", cell: (entry) => stateBadge(entry.state) },
+    {
+      name: "Reason",
+      class: "wide",
+      cell: (entry) => [reasonText(entry.reason), clipped(range(entry), "sub")],
+    },
+    { name: "Retries", class: "figure w-count", cell: (entry) => number(entry.retries) },
+    { name: "Parked", class: "figure w-time", cell: (entry) => relative(entry.parked_at) },
+    {
+      name: "Next retry",
+      class: "figure w-time",
+      cell: (entry) =>
+        ["scheduled", "due"].includes(entry.state) ? relative(entry.next_attempt_at) : none(),
+    },
+  ];
+  return table(columns, items, (entry) => entry.id);
+}

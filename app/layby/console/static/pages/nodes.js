@@ -1,0 +1,60 @@
+import { h } from "../lib/dom.js";
+import { relative } from "../lib/format.js";
+import { liveList } from "../lib/live.js";
+import { badge } from "../parts/badges.js";
+import { card, heading } from "../parts/layout.js";
+import { loaded, notice } from "../parts/states.js";
+import { clipped, table } from "../parts/table.js";
+
+const ROLES = { all: "API and owner", api: "API", owner: "Owner" };
+const LIVE = { label: "Live", icon: "check", tone: "good" };
+const DRAINING = { label: "Draining", icon: "hourglass", tone: "warn" };
+const TONES = ["busy", "good", "warn", "calm"];
+
+export function nodesPage() {
+  return [
+    heading({
+      title: "Nodes",
+      text: "Partitions map onto shards, and owner nodes share the shards by lease.",
+    }),
+    loaded(liveList("nodes"), (found) => {
+      const nodes = found.map((node, index) => ({
+        ...node,
+        number: index + 1,
+        tone: TONES[index % TONES.length],
+      }));
+      return [h("section.card", nodesTable(nodes)), shards(nodes)];
+    }),
+  ];
+}
+
+function nodesTable(nodes) {
+  const columns = [
+    {
+      name: "Node",
+      class: "lead",
+      cell: (node) => h(".node", h("b.shard", { class: node.tone }, node.number), clipped(node.id, "strong")),
+    },
+    { name: "Status", class: "w-status bare", cell: (node) => badge(node.draining ? DRAINING : LIVE) },
+    { name: "Role", class: "w-status", cell: (node) => ROLES[node.role] },
+    { name: "Shards", class: "figure w-count", cell: (node) => node.shards.length },
+    { name: "Started", class: "figure w-time", cell: (node) => relative(node.started_at) },
+  ];
+  return table(columns, nodes, (node) => node.id);
+}
+
+function shards(nodes) {
+  const held = nodes.flatMap((node) => node.shards.map((shard) => [shard, node])).sort(([a], [b]) => a - b);
+  if (!held.length)
+    return notice(
+      "bad",
+      "No node owns a shard, so nothing is retried. Start one with the role owner or all.",
+    );
+  const cell = ([shard, node]) =>
+    h("li.shard", { class: node.tone, title: `Shard ${shard}: ${node.id}` }, node.number);
+  return card(
+    "Shards",
+    h("span.muted", "A subscription's page names the owner of each partition"),
+    h("ol.shards.padded", held.map(cell)),
+  );
+}

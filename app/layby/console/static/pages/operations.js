@@ -1,0 +1,96 @@
+import { change, path } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { absolute, duration, entries, number } from "../lib/format.js";
+import { live, OFTEN } from "../lib/live.js";
+import { href } from "../lib/route.js";
+import { may } from "../lib/session.js";
+import { describeFilter } from "../parts/filters.js";
+import { button, card, facts, heading, stat } from "../parts/layout.js";
+import { operationBadge, operationsTable, operationTitle, OUTCOMES, progressBar } from "../parts/progress.js";
+import { empty, loaded, notice } from "../parts/states.js";
+import { PAGE_SIZE, pager } from "../parts/table.js";
+import { report } from "../parts/toast.js";
+
+const SCOPES = { event: "only each failing event", all: "everything held" };
+
+export function operationsPage({ query }) {
+  const feed = live("bulk", { limit: PAGE_SIZE, cursor: query.cursor }, OFTEN * 2);
+  const list = (page) =>
+    page.items.length
+      ? [operationsTable(page.items), pager(page)]
+      : empty(
+          "No bulk operations yet",
+          "One starts when an operator retries or skips a cause, or all entries that match.",
+        );
+  return [
+    heading({
+      title: "Operations",
+      text: "Actions on many entries at once: who started each, and how it went.",
+    }),
+    h("section.card", loaded(feed, list)),
+  ];
+}
+
+export const operationPage = ({ id }) => loaded(live(path`bulk/${id}`, {}, OFTEN), operation);
+
+function operation(bulk) {
+  const running = bulk.state === "running";
+  const cancel = () =>
+    report(change("POST", path`bulk/${bulk.id}/cancel`), "Cancelled. Retries that have started will finish.");
+  const passedOver = Object.entries(bulk.explanations);
+  const outcomes = Object.entries(OUTCOMES).filter(([name]) => bulk[name] || name === "resolved");
+  const left = bulk.total - bulk.done - bulk.waiting;
+  return [
+    heading({
+      above: h("a", { href: href("operations") }, "Operations"),
+      title: operationTitle(bulk),
+      actions: [
+        h("a.button", { href: href("entries", bulk.filter) }, "Entries that still match"),
+        running && may("operate") && button("Cancel the rest", "ban", cancel),
+      ],
+    }),
+    bulk.why && notice(bulk.state === "stopped" ? "bad" : "warn", bulk.why),
+    h(
+      ".split",
+      h(
+        ".stack",
+        card(
+          "Progress",
+          operationBadge(bulk),
+          h(
+            ".padded.stack",
+            h(
+              "p",
+              h("strong", `${number(bulk.done)} of ${number(bulk.total)} done`),
+              running &&
+                bulk.rate_per_second &&
+                left > 0 &&
+                `, at least ${duration((left / bulk.rate_per_second) * 1000, 1)} to go`,
+            ),
+            progressBar(bulk),
+            h(
+              "dl.stats",
+              outcomes.map(([name, { label, tone }]) => stat(label, number(bulk[name]), tone)),
+              left > 0 && stat(running ? "To go" : "Not touched", number(left)),
+            ),
+          ),
+        ),
+        passedOver.length > 0 &&
+          card("Passed over", null, facts(passedOver.map(([why, count]) => [entries(count), why]))),
+      ),
+      card("Order", null, facts(order(bulk))),
+    ),
+  ];
+}
+
+const order = (bulk) => [
+  ["Started by", bulk.actor],
+  bulk.note && ["Note", bulk.note],
+  ["Matching", describeFilter(bulk.filter)],
+  bulk.scope && ["Drops", SCOPES[bulk.scope]],
+  bulk.recoverable && ["Marks as", bulk.recoverable],
+  bulk.canary && ["Canary", entries(bulk.canary)],
+  ["Rate", bulk.rate_per_second ? `${bulk.rate_per_second} a second` : "no limit"],
+  ["Started", absolute(bulk.created_at)],
+  bulk.ended_at && ["Ended", absolute(bulk.ended_at)],
+];

@@ -1,0 +1,85 @@
+// The filter bar. Its fields are named as in the API, and live in the URL.
+
+import { h } from "../lib/dom.js";
+import { clock } from "../lib/format.js";
+import { liveList, SELDOM } from "../lib/live.js";
+import { go, varied } from "../lib/route.js";
+import { STATES, STUCK } from "./badges.js";
+import { field, options, textField } from "./fields.js";
+import { icon } from "./icons.js";
+
+const NAMES = {
+  subscription: "Subscription",
+  state: "State",
+  tenant: "Tenant",
+  q: "Text",
+  cause: "Cause",
+  aggregate_id: "Aggregate id",
+  aggregate: "Aggregate",
+  context: "Context",
+  partition: "Partition",
+  parked_since: "Parked since",
+  parked_until: "Parked until",
+};
+
+export const filterOf = (query) =>
+  Object.fromEntries(Object.entries(query).filter(([name, value]) => Object.hasOwn(NAMES, name) && value));
+
+const worded = (name, value) => (name.startsWith("parked_") && Date.parse(value) ? clock(value) : value);
+
+export function describeFilter(filter) {
+  const terms = Object.entries(filter).map(
+    ([name, value]) => `${(NAMES[name] ?? name).toLowerCase()} ${worded(name, value)}`,
+  );
+  return terms.join(" · ") || "every entry";
+}
+
+/** Fields for `names`. Any other filter in the URL shows as a chip, so none applies unseen. */
+export function filterBar(filter, names, wording = {}) {
+  function apply(event) {
+    event.preventDefault();
+    const values = [...new FormData(event.currentTarget)].map(([name, value]) => [name, value.trim()]);
+    go(varied(Object.fromEntries(values)));
+  }
+  const chip = (name) =>
+    h(
+      "a.chip",
+      { href: varied({ [name]: null }), title: "Remove this filter" },
+      h("b", NAMES[name]),
+      h("span", wording[name] ?? worded(name, filter[name])),
+      icon("cross"),
+    );
+  const chips = Object.keys(filter).filter((name) => !names.includes(name));
+  return h(
+    "form.filters",
+    { role: "search", onsubmit: apply, onchange: apply },
+    names.map((name) => control(name, filter[name] ?? "")),
+    h("button", { hidden: true }, "Filter"), // lets Enter submit
+    chips.length > 0 && h(".chips", chips.map(chip)),
+  );
+}
+
+function control(name, value) {
+  if (name === "subscription") {
+    const known = liveList("subscriptions", {}, SELDOM).data ?? [];
+    return picker(
+      name,
+      value,
+      known.map((each) => [each.name, each.name]),
+    );
+  }
+  if (name === "state") {
+    const states = Object.entries(STATES).map(([state, { label }]) => [state, label]);
+    return picker(name, value, [[STUCK.join(), "Needs a person"], ...states]);
+  }
+  return textField(NAMES[name], name, value, {
+    type: "search",
+    placeholder: name === "q" ? "Reason or id" : "Any",
+  });
+}
+
+function picker(name, value, choices) {
+  const all = new Map([["", "Any"], ...choices]);
+  if (!all.has(value)) all.set(value, value);
+  return field(NAMES[name], h("select", { name }, options([...all], value)));
+}

@@ -1,0 +1,60 @@
+// A bulk operation at a glance.
+
+import { verbOf } from "../dialogs/actions.js";
+import { h } from "../lib/dom.js";
+import { entries, number, relative } from "../lib/format.js";
+import { href } from "../lib/route.js";
+import { badge } from "./badges.js";
+import { describeFilter } from "./filters.js";
+import { clipped, table } from "./table.js";
+
+const LOOKS = {
+  running: { label: "Running", icon: "retry", tone: "busy" },
+  finished: { label: "Finished", icon: "check", tone: "good" },
+  stopped: { label: "Stopped", icon: "stop", tone: "bad" },
+  cancelled: { label: "Cancelled", icon: "ban", tone: "calm" },
+};
+export const OUTCOMES = {
+  resolved: { label: "Resolved", tone: "good" },
+  applied: { label: "Applied", tone: "busy" },
+  failed: { label: "Failed again", tone: "bad" },
+  passed_over: { label: "Passed over", tone: "warn" },
+  waiting: { label: "In progress", tone: "calm" },
+};
+
+export const operationTitle = (bulk) => `${verbOf(bulk.action)} ${entries(bulk.total)}`;
+export const operationBadge = (bulk) => badge(LOOKS[bulk.state]);
+
+export function progressBar(bulk) {
+  const part = ([name, { tone }]) => h("i", { class: tone, vars: { share: bulk[name] / (bulk.total || 1) } });
+  return h(
+    ".meter",
+    { role: "progressbar", "aria-label": "Done", "aria-valuenow": bulk.done, "aria-valuemax": bulk.total },
+    Object.entries(OUTCOMES).map(part),
+  );
+}
+
+function tally(bulk) {
+  const parts = Object.entries(OUTCOMES).filter(([name]) => bulk[name]);
+  return (
+    parts.map(([name, { label }]) => `${number(bulk[name])} ${label.toLowerCase()}`).join(", ") || "none done"
+  );
+}
+
+export function operationsTable(bulks) {
+  const columns = [
+    {
+      name: "Operation",
+      class: "lead",
+      cell: (bulk) => [
+        h("a.strong", { href: href(`operations/${bulk.id}`) }, operationTitle(bulk)),
+        clipped(bulk.note ?? describeFilter(bulk.filter), "sub"),
+      ],
+    },
+    { name: "State", class: "w-status bare", cell: operationBadge },
+    { name: "Progress", class: "wide", cell: (bulk) => [progressBar(bulk), h("span.sub", tally(bulk))] },
+    { name: "By", class: "w-status", cell: (bulk) => clipped(bulk.actor) },
+    { name: "Started", class: "figure w-time", cell: (bulk) => relative(bulk.created_at) },
+  ];
+  return table(columns, bulks, (bulk) => bulk.id);
+}

@@ -1,0 +1,50 @@
+// What surrounds every page.
+
+import { h } from "../lib/dom.js";
+import { clock } from "../lib/format.js";
+import { failedRefresh } from "../lib/live.js";
+import { href } from "../lib/route.js";
+import { session, signOut } from "../lib/session.js";
+import { dialog } from "./dialog.js";
+import { notice } from "./states.js";
+import { toast, toasts } from "./toast.js";
+
+export const brand = () => [h("img", { src: "console/static/logo.svg", alt: "" }), "Layby"];
+
+export function shell(sections, route, page) {
+  const { name, role } = session.caller;
+  const link = ({ path, name }) =>
+    h("a", { href: href(path), "aria-current": path === route.section && "page" }, name);
+  const leave = () => signOut().catch((error) => toast(error.message, "alert"));
+  const modal = dialog();
+  return [
+    h("button.skip-link", { onclick: () => document.querySelector("main").focus() }, "Go to the content"),
+    h(
+      "header.top",
+      h("a.brand", { href: href("") }, brand()),
+      h("nav", { "aria-label": "Sections" }, sections.map(link)),
+      h(
+        ".who",
+        h("span", { title: `${name} (${role})` }, name, name !== role && h("small", role)),
+        h("button", { onclick: leave }, "Sign out"),
+      ),
+    ),
+    h(".banner", { role: "status" }, outOfDate()),
+    h("main", { key: `${route.section}/${route.id}`, tabindex: -1, created: arrive }, page),
+    modal,
+    toasts(),
+  ];
+}
+
+function outOfDate() {
+  const feed = failedRefresh();
+  const since = feed?.at && ` What you see is from ${clock(feed.at)}.`;
+  return feed && notice("warn", h("strong", "Not up to date. "), feed.error.message, since, " Still trying.");
+}
+
+/** A new page starts at its top. On Back and Forward the browser puts the scroll where it was. */
+function arrive(main) {
+  main.focus({ preventScroll: true });
+  if (!history.state) scrollTo(0, 0);
+  history.replaceState("visited", "");
+}

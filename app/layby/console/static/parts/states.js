@@ -1,0 +1,21 @@
+// What stands in for content: loading, failed and empty.
+
+import { h } from "../lib/dom.js";
+import { refresh } from "../lib/live.js";
+import { icon } from "./icons.js";
+
+export function loaded(feed, view) {
+  if (feed.data) return view(feed.data);
+  if (!feed.error) return h(".loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
+  return empty("This couldn't be loaded", feed.error.message, h("button", { onclick: refresh }, "Try again"));
+}
+
+export const empty = (title, text, ...more) => h(".empty", h("h3", title), h("p", text), more);
+
+export const notice = (tone, ...text) =>
+  h(".notice", { class: tone, role: tone === "bad" ? "alert" : null }, icon("alert"), h("div", text));
+
+export const nothingParked = (filter) =>
+  Object.keys(filter).length
+    ? empty("Nothing matches", "No parked entry passes these filters.")
+    : empty("Nothing is parked", "Entries appear here when a subscriber parks an aggregate.");

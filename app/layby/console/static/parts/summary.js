@@ -1,0 +1,68 @@
+// Subscriptions with their entries by state.
+
+import { change, path } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { duration, number, relative } from "../lib/format.js";
+import { href } from "../lib/route.js";
+import { mayForAllTenants } from "../lib/session.js";
+import { badge, standing, STATES } from "./badges.js";
+import { button } from "./layout.js";
+import { clipped, table } from "./table.js";
+import { report } from "./toast.js";
+
+export const none = () => h("span.faint", "–");
+
+export function stateCounts({ subscription, states, total }) {
+  const link = ([state, look]) =>
+    h(
+      "a",
+      { key: state, href: href("entries", { subscription, state }) },
+      badge({ ...look, label: `${number(states[state])} ${look.label.toLowerCase()}` }),
+    );
+  if (!total) return h("span.muted", "Nothing parked");
+  return h(
+    ".badges",
+    Object.entries(STATES)
+      .filter(([state]) => states[state])
+      .map(link),
+  );
+}
+
+export function pauseButton(name, paused) {
+  if (!mayForAllTenants("operate")) return null;
+  const [label, picture, verb, done] = paused
+    ? ["Resume", "play", "resume", `Resumed ${name}.`]
+    : ["Pause", "pause", "pause", `Paused ${name}. Parks and skips go on.`];
+  return button(label, picture, () => report(change("POST", path`subscriptions/${name}/${verb}`), done));
+}
+
+export function summaryTable(summaries, withButtons) {
+  const columns = [
+    {
+      name: "Subscription",
+      class: "lead w-name",
+      cell: ({ subscription }) =>
+        h("a.strong", { href: href(`subscriptions/${subscription}`) }, clipped(subscription)),
+    },
+    { name: "Status", class: "w-status bare", cell: standing },
+    { name: "Parked", class: "figure w-count", cell: (each) => h("b", number(each.total)) },
+    { name: "By state", class: "wide", cell: stateCounts },
+    {
+      name: "Oldest",
+      class: "figure w-time",
+      cell: (each) => (each.oldest_parked_at ? relative(each.oldest_parked_at) : none()),
+    },
+    {
+      name: "Overdue",
+      class: "figure w-time",
+      cell: (each) => (each.longest_overdue_ms >= 1000 ? duration(each.longest_overdue_ms, 1) : none()),
+    },
+    withButtons &&
+      mayForAllTenants("operate") && {
+        name: "Actions",
+        class: "buttons w-button",
+        cell: (each) => pauseButton(each.subscription, each.paused),
+      },
+  ];
+  return table(columns, summaries, (each) => each.subscription);
+}

@@ -1,0 +1,30 @@
+import { h, redraw } from "../lib/dom.js";
+import { refresh } from "../lib/live.js";
+import { icon } from "./icons.js";
+
+const SHOWN_MS = 6000;
+let shown = null;
+let timer;
+
+export function toast(text, picture = "check") {
+  shown = h(".toast", icon(picture), text);
+  clearTimeout(timer);
+  timer = setTimeout(() => {
+    shown = null;
+    redraw();
+  }, SHOWN_MS);
+  redraw();
+}
+
+/** For a change that needs no dialog. */
+export async function report(changing, success) {
+  try {
+    await changing;
+    toast(success);
+  } catch (error) {
+    toast(error.message, "alert");
+  }
+  refresh();
+}
+
+export const toasts = () => h(".toasts", { role: "status" }, shown);
