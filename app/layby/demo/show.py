@@ -30,7 +30,7 @@ async def run(port: int, seconds: float | None) -> None:
 async def _show(port: int, seconds: float | None) -> None:
     console.print("Starting Layby on a throwaway database...", style="dim")
     async with throwaway_layby(port) as api, (shop := Shop(api)).open():
-        _introduce(api)
+        await _introduce(api)
         for _ in range(EARLIER_ORDERS):
             await shop.sell()
         tasks = [asyncio.create_task(shop.trade()), asyncio.create_task(_play(shop))]
@@ -46,8 +46,9 @@ async def _show(port: int, seconds: float | None) -> None:
             await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _introduce(api: Api) -> None:
+async def _introduce(api: Api) -> None:
     title("Layby is looking after a small shop with seven subscribers. Ctrl-C stops it.")
+    console.print(f"  Console           {await api.sign_in_link()}", soft_wrap=True)
     console.print(f"  API reference     {api.url}/docs")
     console.print(f"  In another shell  export LAYBY_DATA_DIR={shlex.quote(str(api.folder))}")
 

@@ -32,6 +32,11 @@ class Api:
             response.raise_for_status()
             return dict(await response.json())
 
+    async def sign_in_link(self) -> str:
+        async with self._http.post(f"{self.url}/console/links", headers=self._headers) as response:
+            response.raise_for_status()
+            return f"{self.url}{(await response.json())['path']}"
+
 
 @asynccontextmanager
 async def throwaway_layby(port: int) -> AsyncIterator[Api]:
