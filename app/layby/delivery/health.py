@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from layby.domain.subscription import BreakerSpec
 
@@ -26,11 +27,16 @@ class HedgeBudget:
         return True
 
 
+class Verdict(NamedTuple):
+    reason: str | None  # why an endpoint is down, or None once it is back
+    by_probe: bool = True
+
+
 class Health:
     """Breakers are shared between nodes; this gathers the evidence, and `verdicts` is what to tell them."""
 
     def __init__(self) -> None:
-        self.verdicts: dict[str, str | None] = {}  # why an endpoint is down, or None once it is back
+        self.verdicts: dict[str, Verdict] = {}  # by endpoint
         self.ramp: int | None = None  # after an outage, how many retries may run at once
         self._failures: Counter[str] = Counter()
         self._alone_until: dict[str, float] = {}
@@ -49,12 +55,13 @@ class Health:
     def answered(self, endpoint: str, probing: bool) -> None:
         self._failures.pop(endpoint, None)
         if probing:
-            self.verdicts[endpoint] = None
+            self.verdicts[endpoint] = Verdict(None)
         elif self.ramp is not None:
             self.ramp += 1
 
     def was_down(self, endpoint: str, reason: str, probing: bool, spec: BreakerSpec | None) -> None:
         self._failures[endpoint] += 1
         if spec is not None and (probing or self._failures[endpoint] >= spec.failures):
-            self.verdicts[endpoint] = reason
+            if probing or endpoint not in self.verdicts:
+                self.verdicts[endpoint] = Verdict(reason, probing)
             del self._failures[endpoint]

@@ -4,7 +4,7 @@ import random
 from datetime import datetime, timedelta
 
 from layby.delivery.callback import time_allowed
-from layby.delivery.health import RAMP_START
+from layby.delivery.health import RAMP_START, Verdict
 from layby.domain import owning, traffic
 from layby.domain.entry import Entry
 from layby.domain.retry import DAWN, NEVER
@@ -111,10 +111,11 @@ class Turn:
         """Once it is all committed: forget what has been shared, and say when to look again."""
         lane, health = self.lane, self.lane.health
         for endpoint, verdict in self.verdicts.items():
-            if health.verdicts.get(endpoint, "") == verdict:
+            if health.verdicts.get(endpoint) is verdict:
                 del health.verdicts[endpoint]
         if self.probed is not None and not claimed:
-            health.verdicts[self.probed] = self._open[self.probed].reason  # frees the probe for another entry
+            # Frees the probe for another entry.
+            health.verdicts[self.probed] = Verdict(self._open[self.probed].reason)
         if self.chores or self._unscheduled >= self._batch or 0 < self._room == self._granted or self.probed:
             lane.look_by(self.tick)
         elif claimed < self._granted:
@@ -129,12 +130,14 @@ class Turn:
                 lane.look_by(self.tick + (due - self.now).total_seconds())
 
     def _share_verdicts(self) -> None:
-        for endpoint, reason in self.verdicts.items():
+        for endpoint, (reason, by_probe) in self.verdicts.items():
             if reason is None or self.policy.breaker is None:
                 self.traffic = traffic.close(self.traffic, endpoint)
                 continue
             if endpoint not in self.traffic.breakers:
                 self.opened[endpoint] = reason
+            elif not by_probe:
+                continue  # calls from before it opened: their news is old, and a probe may be running
             self.traffic = traffic.trip(self.traffic, endpoint, reason, self.policy.breaker, self.now)
         health = self.lane.health
         if self.standing.breaker_open or self.traffic.all_open(self.policy):
