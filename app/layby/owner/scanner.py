@@ -83,9 +83,11 @@ class Scanner:
     async def _scan(self, lanes: Sequence[Lane]) -> None:
         tick = time.monotonic()
         async with self._database.transaction() as tx:
-            standings = await subscriptions.load(
-                tx, await subscriptions.steady(tx, [lane.name for lane in lanes])
-            )
+            steady = await subscriptions.steady(tx, [lane.name for lane in lanes])
+            for lane in lanes:
+                if lane.name not in steady:  # it may hold slots, and only a turn gives them back
+                    lane.look_by(tick + PAUSE_AFTER_FAILURE_SECONDS)
+            standings = await subscriptions.load(tx, steady)
             turns = {
                 lane.name: Turn(lane, standings[lane.name], self._lease.node, tx.now, tick)
                 for lane in lanes
