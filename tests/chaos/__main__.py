@@ -1,0 +1,35 @@
+"""Three real nodes under load and faults, judged by an independent checker. See docs/guarantees.md."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from tests.chaos.run import run
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--entries", type=int, default=10_000, help="aggregates to park (10,000)")
+    parser.add_argument("--faults", type=int, default=12, help="faults, one every 3 s (12)")
+    parser.add_argument("--seed", type=int, default=1, help="fixes the schedule of faults (1)")
+    parser.add_argument("--plant", action="store_true", help="plant bugs, which the checker must find")
+    options = parser.parse_args()
+    folder = Path(tempfile.mkdtemp(prefix="layby-chaos-"))
+    print(f"The nodes' logs are in {folder}, which is kept if the run fails.")
+
+    result = run(folder, options.entries, options.faults, options.seed, options.plant)
+
+    kinds = Counter(f"violations: {violation.kind}" for violation in result.violations)
+    for name, figure in (result.figures | (kinds or {"violations": 0})).items():
+        print(f"{name:<36}{figure:>9,}")
+    for violation in result.violations[:20]:
+        print(f"{violation.kind}: {'/'.join(violation.key)}: {violation.detail}")
+    if result.violations:
+        sys.exit(1)
+    shutil.rmtree(folder)
+
+
+main()

@@ -1,0 +1,21 @@
+from tests.chaos import plant
+from tests.chaos.run import run
+
+
+def test_a_short_run_with_each_kind_of_fault_loses_nothing(tmp_path):
+    result = run(tmp_path, entries=2_000, faults=6, seed=1)
+
+    assert result.violations == []
+    assert result.figures["entries"] >= 2_000
+    assert all(result.figures[name] for name in ("holds acknowledged", "skips", "requests repeated"))
+
+
+def test_the_checker_finds_bugs_planted_in_the_ledger_and_blames_nothing_else(tmp_path):
+    result = run(tmp_path, entries=300, faults=0, seed=1, planted=True)
+
+    assert {(violation.kind, violation.key[1][-1]) for violation in result.violations} == {
+        ("lost", plant.DROPS_HOLDS),
+        ("claimed twice", plant.CLAIMS_TWICE),
+        ("lost", plant.RESOLVES_UNASKED),
+        ("resolved unconfirmed", plant.RESOLVES_UNASKED),
+    }
