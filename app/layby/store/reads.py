@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Select, column, func, select, text, true, tuple_, values
+from sqlalchemy import CTE, ColumnElement, Select, column, func, select, text, true, tuple_, values
 
 from layby.domain.access import Scope
 from layby.domain.entry import Entry
@@ -67,9 +67,9 @@ async def page(tx: Transaction, where: Filter, after: Sequence[str] | None, limi
     if after is not None:
         query = query.where(tuple_(*_KEY) > tuple_(*after))
     if (queued := _queued(where, tx.now)) is not None:
-        ids = await tx.scalar(select(func.array_agg(queued.limit(MOST_SORTED + 1).subquery().c.id))) or []
+        ids = await tx.scalar(select(func.json_agg(queued.limit(MOST_SORTED + 1).subquery().c.id))) or []
         if len(ids) <= MOST_SORTED:
-            return await _sorted(tx, ids, query, limit)
+            query = query.add_cte(_only(ids))
     return await seen(tx, [entry_from(row) for row in await tx.rows(query.order_by(*_KEY).limit(limit))])
 
 
@@ -81,12 +81,10 @@ async def count(tx: Transaction, where: Filter, most: int | None) -> int:
     return total
 
 
-async def _sorted(tx: Transaction, ids: list[str], query: Select[*tuple[Any, ...]], limit: int) -> list[Seen]:
-    # The OFFSET keeps the planner from walking the key index for the sake of its order.
-    among = text("entries.id = ANY(CAST(:ids AS uuid[]))").bindparams(ids=as_array(ids))
-    few = query.where(among).offset(0).subquery()
-    rows = await tx.rows(select(few).order_by(*(few.c[name] for name in KEY_COLUMNS)).limit(limit))
-    return await seen(tx, [entry_from(row) for row in rows])
+def _only(ids: list[str]) -> CTE:
+    """Stands in for the table, under its name, so that the planner can't choose to read any other row."""
+    among = text("id = ANY(CAST(:ids AS uuid[]))").bindparams(ids=as_array(ids))
+    return select(entries).where(among).cte("entries").prefix_with("MATERIALIZED")
 
 
 def _queued(where: Filter, now: datetime, *narrower: ColumnElement[bool]) -> Select[Any] | None:
