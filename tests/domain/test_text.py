@@ -1,8 +1,10 @@
+from hashlib import blake2b
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layby.domain.text import CUT_MARK, is_skip_only, storable
+from layby.domain.text import CUT_MARK, cause_of, is_skip_only, pattern_of, storable
 
 
 @given(st.text(st.characters() | st.sampled_from("\0\ud800\udfff😀"), max_size=60), st.integers(16, 64))
@@ -30,3 +32,9 @@ def test_text_is_cut_only_past_the_limit_and_visibly():
 )
 def test_only_the_leading_word_makes_an_entry_skip_only(reason, skip_only):
     assert is_skip_only(reason) == skip_only
+
+
+@given(st.lists(st.sampled_from(["HTTP ", "status ", "S3Error", "order ", "-", ":", ".", *"0156789af "])))
+def test_a_cause_stands_for_exactly_one_pattern(parts):
+    reason = "".join(parts)
+    assert cause_of(reason) == blake2b(pattern_of(reason).encode(), digest_size=6).hexdigest()

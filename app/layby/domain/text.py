@@ -13,6 +13,7 @@ SKIP_ONLY_WORD = "UNRECOVERABLE"
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SKIP_ONLY = re.compile(rf"{SKIP_ONLY_WORD}\b")
 _PATTERN_CHARS = 300
+_ALL_ONES = bytes.maketrans(b"0123456789", b"1111111111")
 _STATUS = r"\b(?:HTTP|status(?: code)?)[ :=]*[1-5]\d\d\b"
 _VARIABLE = "|".join(
     [
@@ -64,6 +65,13 @@ def pattern_of(reason: str) -> str:
     return " ".join(_RUN.sub("#", masked).split())[:_PATTERN_CHARS]
 
 
-@lru_cache(maxsize=1024)
 def cause_of(reason: str) -> str:
-    return blake2b(pattern_of(reason).encode(), digest_size=6).hexdigest()
+    # A storm's reasons often differ only in digits, so they share a cached answer unless a digit matters.
+    cause, keeps_a_digit = _cause(reason.encode().translate(_ALL_ONES))
+    return _cause(reason.encode())[0] if keeps_a_digit else cause
+
+
+@lru_cache(maxsize=1024)
+def _cause(reason: bytes) -> tuple[str, bool]:
+    pattern = pattern_of(reason.decode())
+    return blake2b(pattern.encode(), digest_size=6).hexdigest(), "1" in pattern
