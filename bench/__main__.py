@@ -1,0 +1,23 @@
+"""`python -m bench [NAME ...]`"""
+
+import argparse
+
+from bench.latency import hedging, latency
+from bench.rig import Rig
+from bench.scale import idle, nodes, scale
+from bench.soak import soak
+from bench.throughput import backlog, drain, parks
+
+USUAL = (drain, parks, latency, hedging, backlog, scale, idle, nodes)
+BENCHMARKS = {each.__name__: each for each in (*USUAL, soak)}
+
+parser = argparse.ArgumentParser(prog="python -m bench", description="With no name, runs all but the soak.")
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many (3)")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - BENCHMARKS.keys():
+    parser.error(f"no benchmark is named {', '.join(unknown)}")
+
+with Rig(arguments.rounds) as rig:
+    for benchmark in [BENCHMARKS[name] for name in arguments.names] or USUAL:
+        benchmark(rig)
