@@ -59,12 +59,14 @@ async def consume():
     # Our own checkpoint, not acks: JetStream redelivers unacknowledged messages after newer ones.
     config = ConsumerConfig(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=position + 1)
     messages = await jetstream.subscribe("orders.*", stream=STREAM, config=config, ordered_consumer=True)
-    async for message in messages.messages:
-        position = message.metadata.sequence.stream
-        await gate.process(wrap(message, position))
-        if position % shop.BATCH == 0 or not message.metadata.num_pending:
-            async with pool.connection() as connection:
-                await connection.execute("UPDATE checkpoint SET position = %s", [position])
+    while True:
+        batch = [await messages.next_msg(timeout=None)]
+        while messages.pending_msgs and len(batch) < shop.BATCH:
+            batch.append(await messages.next_msg(timeout=None))
+        events = [wrap(message, message.metadata.sequence.stream) for message in batch]
+        await gate.process_batch(events)
+        async with pool.connection() as connection:
+            await connection.execute("UPDATE checkpoint SET position = %s", [events[-1].position])
 
 
 async def receive(port):

@@ -49,7 +49,7 @@ class Story:
             case "retried":
                 self._tell_retry(item)
             case "skipped":
-                say("skipped", f"{_span(item)} dropped, on the record")
+                say("skipped", f"{_span(item['dropped'])} dropped, on the record")
             case "resolved":
                 self.resolved = True
                 say("resolved", "the order flows again")

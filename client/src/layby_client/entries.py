@@ -35,6 +35,8 @@ class Filters(TypedDict, total=False):
     state: str | Sequence[str]
     cause: str
     q: str
+    parked_since: datetime | str
+    parked_until: datetime | str
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,8 +74,7 @@ class Routes(Transport):
         self, /, at: datetime | Literal["never"] | None = None, **filters: Unpack[Filters]
     ) -> AsyncIterator[Entry]:
         """The entries that are due at a time (now). Reading claims nothing."""
-        query = {**filters, "at": at.isoformat() if isinstance(at, datetime) else at}
-        return self._pages("/v1/entries/due", query, entry_from_json)
+        return self._pages("/v1/entries/due", {**filters, "at": at}, entry_from_json)
 
     @operation
     async def count(self, /, *, max: int | None = None, **filters: Unpack[Filters]) -> Count:
@@ -92,6 +91,11 @@ class Routes(Transport):
     def history(self, id: str) -> AsyncIterator[Json]:
         """What happened to an entry, oldest first; also after it is resolved."""
         return self._pages(_path("entries", id, "history"), {}, dict)
+
+    @listing
+    def resolved(self, /, **filters: Any) -> AsyncIterator[Json]:
+        """The entries that were resolved lately."""
+        return self._pages("/v1/resolved", filters, dict)
 
     # Changing an entry. With `revision`, each raises `Stale` if the entry has moved on.
 
@@ -196,9 +200,10 @@ class Routes(Transport):
     def nodes(self) -> AsyncIterator[Json]:
         return self._pages("/v1/nodes", {}, dict)
 
-    @operation
-    async def summary(self) -> Json:
-        return await self._json("GET", "/v1/summary")
+    @listing
+    def summary(self, *, subscription: str | None = None) -> AsyncIterator[Json]:
+        """For each subscription, its entries by state."""
+        return self._pages("/v1/summary", {"subscription": subscription}, dict)
 
     @listing
     def causes(self, /, **filters: Unpack[Filters]) -> AsyncIterator[Json]:

@@ -42,7 +42,7 @@ class Transport(Mode):
         """The answer's JSON. A `patient` request is sent again until Layby answers or patience ends."""
         request = {
             "content": None if body is None else encode(body),
-            "params": given(query or {}),
+            "params": json.loads(encode(given(query or {}))),  # Times and UUIDs are written as in a body.
             "headers": given({"content-type": "application/json", **(headers or {})}),
         }
         started, pause = time.monotonic(), FIRST_PAUSE

@@ -1,0 +1,98 @@
+"""The short programs that the docs hand out, run as written against a real Layby."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import httpx
+
+from layby_client import new_secret
+from tests.client.support import EXAMPLES, ROOT, SECRET, callback_body, listening, signed
+from tests.support.node import environment
+from tests.support.programs import free_port, require
+
+
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def beside(layby, folder):
+    """The environment of a shell on the machine where that Layby was started with no settings."""
+    (folder / "url").write_text(layby.url + "\n")
+    (folder / "admin-token").write_text(layby.token + "\n")
+    return environment(data_dir=folder)
+
+
+def test_the_readme_snippet_runs_with_only_the_client_installed(layby, tmp_path):
+    section = (ROOT / "README.md").read_text().partition("## Subscribe in twenty lines")[2]
+    snippet = re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
+    assert len([line for line in snippet.splitlines() if line]) <= 20
+
+    uv, python = shutil.which("uv", path=ROOT / ".tools/bin") or require("uv"), tmp_path / "env/bin/python"
+    run(uv, "venv", "--python", sys.executable, tmp_path / "env", cwd=tmp_path)
+    run(uv, "pip", "install", "--python", python, ROOT / "client", cwd=tmp_path)
+    installed = run(uv, "pip", "freeze", "--python", python, cwd=tmp_path)
+    assert not re.search(r"^(layby|aiohttp|fastapi|pydantic|psycopg|sqlalchemy)[ =]", installed, re.MULTILINE)
+
+    assert run(python, "-I", "-c", snippet, env=beside(layby, tmp_path), cwd=tmp_path).splitlines() == [
+        "handled o-2 placed",
+        "['parked', 'held', 'handled']",
+        "handled o-1 paid",
+        "handled o-1 shipped",
+    ]
+
+
+def test_the_example_subscriber_fails_then_loses_to_a_hedge(start_node, tmp_path, spawn):
+    node = start_node()
+    command = [sys.executable, "-S", ROOT / "examples/subscriber.py"]
+    process = spawn(*command, env=beside(node, tmp_path), stdout=subprocess.PIPE, text=True)
+    assert "Registered" in process.stdout.readline()
+    entry = node.park("billing", "o-17", 5)
+    node.wait_resolved(entry["id"])
+    failed, *_, handled = node.history(entry["id"], "retried")
+    assert failed["outcome"] == "failed"
+    assert [attempt["won"] for attempt in handled["attempts"]] == [False, True]
+    assert "'o-17' v5-5: failed" in process.stdout.readline()
+
+
+def test_the_example_subscriber_says_when_there_is_no_layby(tmp_path):
+    command = [sys.executable, ROOT / "examples/subscriber.py"]
+    result = subprocess.run(command, env=environment(data_dir=tmp_path), capture_output=True, text=True)
+    assert result.returncode == 1 and "make run" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_the_node_receiver(layby, name, tmp_path, spawn, eventually):
+    def store(*totals):
+        lines = [json.dumps({"id": "o-1", "version": n, "total": total}) for n, total in enumerate(totals, 1)]
+        (tmp_path / "events.jsonl").write_text("\n".join(lines))
+
+    def retry_until(**fields):
+        layby.post(f"/v1/entries/{id}/retry")
+        return layby.wait_for(id, state="exhausted", **fields)
+
+    store(1.5, None)
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/"
+    command = [require("node"), EXAMPLES / "receiver.mjs", port, tmp_path / "events.jsonl"]
+    process = spawn(*command, env=environment(WEBHOOK_SECRET=SECRET), stdout=subprocess.PIPE, text=True)
+    eventually(lambda: listening(port))
+
+    refused = [signed(callback_body(), new_secret()), signed(callback_body(), age=400), signed(b"{")]
+    statuses = [httpx.post(url, content=b, headers=h, verify=False).status_code for b, h in refused]
+    assert statuses == [401, 401, 400]
+
+    layby.subscribe(name, url, secret=SECRET, retry_spec={"max_retries": 0})
+    id = layby.park(name)["id"]
+    layby.hold(name, version=3)
+    assert retry_until(from_version=2)["reason"].startswith("TypeError")
+    store(1.5, 2)
+    retry_until(from_version=3, reason="Nothing could be read from version 3")
+    store(1.5, 2, 3)
+    layby.post(f"/v1/entries/{id}/retry")
+    layby.wait_resolved(id)
+    process.kill()
+    assert process.stdout.read().splitlines() == ["o-1 v1: 1.50", "o-1 v2: 2.00", "o-1 v3: 3.00"]
