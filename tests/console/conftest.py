@@ -1,0 +1,52 @@
+"""A real Chromium. A test fails if its page throws, or logs an error that the test didn't expect."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import require
+
+PATIENCE_MS = 30_000
+expect.set_options(timeout=PATIENCE_MS)
+
+
+# Not for the session: while Playwright runs, its event loop keeps async tests from starting theirs.
+@pytest.fixture(scope="module")
+def browser():
+    chromium = require("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def refusals():
+    """The failed requests that a test expects, as Chromium logs them: "412", or "ERR_" for no answer."""
+    return []
+
+
+@pytest.fixture
+def page(browser, refusals):
+    context = browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
+    context.set_default_timeout(PATIENCE_MS)
+    page, errors = context.new_page(), []
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    yield page
+    context.close()
+    expected = [re.compile(f"Failed to load resource.*{refusal}") for refusal in refusals]
+    assert [error for error in errors if not any(each.match(error) for each in expected)] == []
+
+
+@pytest.fixture
+def visit(page, layby):
+    """Sign in through the form and arrive at a place. With a role, as a new token named after it."""
+
+    def visit(place, role=None, node=layby):
+        token = node.post("/v1/tokens", name=f"the-{role}", role=role)["token"] if role else node.token
+        page.goto(f"{node.url}/#/{place}")
+        page.get_by_label("Token").fill(f" {token} ")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+    return visit
