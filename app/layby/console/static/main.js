@@ -38,6 +38,7 @@ function screen() {
 }
 
 mount(document.getElementById("app"), screen, dropUnused);
+addEventListener("popstate", redraw); // before the browser restores the scroll, which needs the page there
 addEventListener("hashchange", () => {
   closeDialog();
   if (currentRoute().section === "sign-in") resume();

@@ -48,7 +48,7 @@ function form({ endpoints, retry_spec, hedging, breaker, ...rest }) {
   return [
     field(
       "Endpoints, one a line",
-      h("textarea.code", { name: "endpoints", rows: 2, value: endpoints.join("\n") }),
+      h("textarea.code", { name: "endpoints", rows: 3, value: endpoints.join("\n") }),
     ),
     group("Retries", specFields(retry_spec)),
     group(

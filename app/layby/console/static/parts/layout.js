@@ -2,10 +2,17 @@ import { h } from "../lib/dom.js";
 import { varied } from "../lib/route.js";
 import { icon } from "./icons.js";
 
+const LONG_TITLE = 48;
+
 export const heading = ({ title, above, text, actions }) =>
   h(
     "header.heading",
-    h("div", above && h("p.above", above), h("h1", title), text && h("p.muted", text)),
+    h(
+      "div",
+      above && h("p.above", above),
+      h("h1", { class: title.length > LONG_TITLE && "long" }, title),
+      text && h("p.muted", text),
+    ),
     h(".actions", actions),
   );
 

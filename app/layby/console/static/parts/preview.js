@@ -1,6 +1,7 @@
 import { h } from "../lib/dom.js";
 import { range } from "../lib/format.js";
 import { stateBadge } from "./badges.js";
+import { clipped } from "./table.js";
 
 /** The entries that an action is about to touch. */
 export function preview(items) {
@@ -8,7 +9,7 @@ export function preview(items) {
     h(
       "li",
       h("b", { title: entry.ref.id }, entry.ref.id),
-      h("span.muted", `${entry.subscription} · ${range(entry)}`),
+      clipped(`${range(entry)} · ${entry.subscription}`, "muted"),
       stateBadge(entry.state),
     );
   return h("ul.preview", { "aria-label": "Preview", tabindex: 0 }, items.map(row));
