@@ -69,7 +69,7 @@ class Subscribers:
     def _handle(self, call):
         unit = UNITS[call.key[0]]
         for point in call.asked:
-            if crc32(f"{call.key}{point}".encode()) % 500 == 0:
+            if crc32(f"{call.key[1]} {point}".encode()) % 500 == 0:
                 return {"outcome": "failed", "reason": POISON, unit: point, "recoverable": "unrecoverable"}
             if self._random.random() < 0.03:
                 return {"outcome": "failed", "reason": "TimeoutError: tax service", unit: point}

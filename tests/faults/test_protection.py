@@ -143,9 +143,9 @@ def test_an_open_breaker_spares_the_backlog_probes_one_by_one_and_ramps_up(
     assert "breaker open" in trio.entry(spared[-1]["id"])["explanation"]
 
     # The probe succeeds. While the next calls hang, each node may add only its first two.
-    subscriber.answer = gate = Gate()
     before = len(subscriber.calls)
     subscriber.script(HANDLED)
+    subscriber.answer = gate = Gate()
     subscriber.wait_for_calls(before + 6)
     assert not trio.get(f"/v1/subscriptions/{name}")["breaker_open"]
     assert trio.count(name, state="retrying") <= 6

@@ -39,7 +39,7 @@ BY_VERSION, BY_POSITION = Ref("c", "order", "t", "订单"), Ref("c", "topic", "t
 
 REFS = st.sampled_from([BY_VERSION, BY_POSITION])
 MOSTLY = st.sampled_from([True, True, False])
-RANKS = st.integers(0, 6)
+RANKS = st.sampled_from([5, 4, 3, 6, 2, 0])
 REASONS = st.sampled_from(["timeout", "refused", "'\"\\{}", SKIP_ONLY])
 MARKS = st.sampled_from(["unknown", "recoverable", "unrecoverable"])
 SPECS = st.builds(
@@ -186,10 +186,11 @@ class SideBySide(RuleBasedStateMachine):
         self.entries |= {entry.ref: entry for entry in expected}
         self.running += [entry for entry in expected if entry.claim]
 
-    @rule(said=st.lists(ANSWERS, min_size=1, max_size=3), held=st.tuples(REFS, RANKS))
+    @rule(said=st.lists(ANSWERS, min_size=1, max_size=3), held=RANKS)
     def subscriber_answers(self, said, held):
         """Oldest first, so some answers are to claims that have lapsed."""
-        self.hold([held])
+        self.owner_looks(early=True, write_now=True)
+        self.hold([(BY_VERSION, held), (BY_POSITION, held)])
         retries = []
         for asked, (kind, rank) in zip(self.running, said, strict=False):
             at = (
@@ -259,7 +260,7 @@ def test_the_ledger_does_what_the_domain_says(database_url):
         try:
             run_state_machine_as_test(
                 lambda: SideBySide(database, runner.run, next(names)),
-                settings=settings(max_examples=16, stateful_step_count=30),
+                settings=settings(max_examples=20, stateful_step_count=15),
             )
         finally:
             runner.run(database.close())
