@@ -1,8 +1,8 @@
 """A pretend subscriber to watch Layby with. Start it beside `make run`:  python3 examples/subscriber.py
 
-It registers the subscription `billing`. For any aggregate that you park there, it fails the first retry and
-stalls on the second, so that Layby's hedge wins and the entry is resolved. It needs only Python; a real
-subscriber would use layby-client.
+It registers the subscription `billing` with the Layby on this machine, unless that name has another
+subscriber. For any aggregate that you park there, it fails the first retry and stalls on the second, so that
+Layby's hedge wins and the entry is resolved. It needs only Python; a real subscriber would use layby-client.
 """
 
 import base64
@@ -15,10 +15,12 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.request import Request, urlopen
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, Request, build_opener
 
 KEY = secrets.token_bytes(32)
 DATA_DIR = Path(os.environ.get("LAYBY_DATA_DIR") or "~/.local/share/layby").expanduser()
+PATH = "/example-subscriber"  # by which a later run knows its own endpoint
 first_retry = {}  # by entry id
 
 
@@ -62,25 +64,36 @@ class Endpoint(BaseHTTPRequestHandler):
 
 
 def register(endpoint):
-    url = os.environ.get("LAYBY_URL") or (DATA_DIR / "url").read_text().strip()
-    token = os.environ.get("LAYBY_TOKEN") or os.environ.get("LAYBY_ADMIN_TOKEN")
-    token = token or (DATA_DIR / "admin-token").read_text().strip()
+    # Not LAYBY_URL, which may name a Layby with a real `billing`.
+    url = (DATA_DIR / "url").read_text().strip()
+    token = os.environ.get("LAYBY_ADMIN_TOKEN") or (DATA_DIR / "admin-token").read_text().strip()
+    headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
+
+    def call(method, body=None):
+        request = Request(f"{url}/v1/subscriptions/billing", body, headers, method=method)
+        with build_opener(ProxyHandler({})).open(request, timeout=10) as answer:
+            return json.load(answer)
+
+    try:
+        if not all(each.endswith(PATH) for each in call("GET")["endpoints"]):
+            sys.exit(f"The subscription billing at {url} has another subscriber, so it is left as it is.")
+    except HTTPError as error:
+        if error.code != 404:
+            raise
     subscription = {
         "endpoints": [endpoint],
         "secret": "whsec_" + base64.b64encode(KEY).decode(),
         "retry_spec": {"min_backoff_ms": 1000, "claim_ttl_ms": 2000},
         "hedging": {"delay_ms": 500, "budget_ratio": 1},
     }
-    headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
-    body = json.dumps(subscription).encode()
-    urlopen(Request(f"{url}/v1/subscriptions/billing", body, headers, method="PUT"), timeout=10).close()
+    call("PUT", json.dumps(subscription).encode())
     print(f"Registered the subscription billing with {url}. Park something; Ctrl-C stops.", flush=True)
 
 
 if __name__ == "__main__":
     with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server, suppress(KeyboardInterrupt):
         try:
-            register(f"http://127.0.0.1:{server.server_port}/")
+            register(f"http://127.0.0.1:{server.server_port}{PATH}")
         except OSError as error:
             sys.exit(f"Could not register with Layby. Is `make run` running? ({error})")
         server.serve_forever()

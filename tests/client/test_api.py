@@ -109,8 +109,9 @@ def test_finds_a_local_layby_and_sends_its_token_nowhere_else(layby, name, tmp_p
         Layby()
     (tmp_path / "url").write_text(layby.url + "\n")
     (tmp_path / "admin-token").write_text(layby.token + "\n")
-    with Layby() as client:
-        assert client.count(subscription=name) == 0
+    for url in None, layby.url + "/v1/", layby.url.replace("127.0.0.1", "localhost"):
+        with Layby(url) as client:
+            assert client.count(subscription=name) == 0
     with pytest.raises(ValueError, match="No token"):
         Layby(layby.url + "/other")
     with pytest.raises(ValueError, match="http://"):

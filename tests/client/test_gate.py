@@ -1,11 +1,23 @@
 """The gate, against a real Layby."""
 
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from layby_client import AsyncGate, AsyncLayby, Event, Gate, Layby, Receiver, Ref, Unavailable, Unrecoverable
+from layby_client import (
+    AsyncGate,
+    AsyncLayby,
+    Event,
+    Gate,
+    Invalid,
+    Layby,
+    Receiver,
+    Ref,
+    Unavailable,
+    Unrecoverable,
+)
 from tests.client.support import ORDER, SECRET, events
 
 OTHER = Ref("order", "o-2")
@@ -91,18 +103,54 @@ def test_load_learns_of_parks_and_forgets_resolves(client, layby, name, requests
 
 
 def test_a_park_during_a_load_is_not_forgotten(client, name):
-    gate = Gate(client, name, Handler("o-1 v1"), tries=1)
-    list_refs = client.parked_refs
+    listed, parked = threading.Event(), threading.Event()
 
     def stale_list(subscription):
-        client.parked_refs = list_refs
-        listed = list_refs(subscription)
-        gate.process(*events(1))
-        return listed
+        listed.set()
+        parked.wait(30)
+        return set()
 
-    client.parked_refs = stale_list
-    gate.load()
+    def fail_during_a_load(event):
+        client.parked_refs = stale_list
+        pool.submit(gate.load)
+        listed.wait(30)
+        raise TimeoutError
+
+    gate = Gate(client, name, fail_during_a_load, tries=1)
+    with ThreadPoolExecutor() as pool:
+        assert gate.process(*events(1)) == "parked"
+        parked.set()
     assert gate.process(*events(2)) == "held"
+
+
+def test_a_position_is_held_only_in_its_own_partition(client, name):
+    gate = Gate(client, name, Handler("bad"), tries=1)
+    assert gate.process(Event(ORDER, "bad", position=70, partition=2)) == "parked"
+    assert gate.process(Event(ORDER, None, position=75, partition=2)) == "held"
+    with pytest.raises(Invalid, match="partition"):
+        gate.process(Event(ORDER, None, position=3, partition=5))
+    assert [(e.from_position, e.through_position) for e in client.entries(subscription=name)] == [(70, 75)]
+
+
+def test_only_a_well_formed_traceparent_goes_with_a_park(layby, name):
+    good, sent = f"00-{'a' * 32}-{'b' * 16}-01", []
+    with Layby(layby.url, layby.token, patience=0) as client:
+        client._http.event_hooks["request"] = [
+            lambda request: sent.append(request.headers.get("traceparent"))
+        ]
+        gate = Gate(client, name, Handler("bad"), tries=1)
+        for n, header in enumerate([good + " ", good + "\n", "é", good.encode(), good]):
+            assert gate.process(Event(Ref("order", n), "bad", version=1, traceparent=header)) == "parked"
+    assert list(filter(None, sent)) == [good]
+
+
+def test_a_generator_never_passes_for_a_handler(client, name):
+    def handle(event):
+        yield
+
+    with pytest.raises(TypeError, match="must not yield"):
+        Gate(client, name, handle)
+    assert Gate(client, name, lambda event: handle(event), tries=1).process(*events(1)) == "parked"
 
 
 def test_a_batch_shares_one_hold_and_copes_with_a_resolve_and_a_new_failure(client, layby, name, requests):
@@ -167,9 +215,32 @@ async def test_async_gate_with_aggregates_in_parallel(layby, client, name):
         return [await gate.process(event) for event in events(1, 2, 3, ref=ref)]
 
     async with AsyncLayby(layby.url, layby.token) as async_client:
+        list_refs, loads = async_client.parked_refs, []
+        async_client.parked_refs = lambda name: loads.append(name) or list_refs(name)
         gate = AsyncGate(async_client, name, handle, pause=0)
         outcomes = await asyncio.gather(*(consume(Ref("order", n)) for n in range(10, 40)))
+        assert len(loads) == 1
+        await asyncio.gather(gate.load(), gate.load(), gate.load())
+        assert len(loads) == 3, "the two that asked during a load share the next"
         with pytest.raises(TypeError, match="AsyncGate"):
             Gate(async_client, name, print)
     assert outcomes == [["handled", "parked", "held"]] * 30
     assert ranges(client, name) == [(str(n), 2, 3) for n in range(10, 40)]
+
+
+async def test_a_handlers_own_cancellation_parks_but_the_consumers_does_not(layby, client, name):
+    inner, entered = asyncio.Future(), asyncio.Event()
+
+    async def handle(event):
+        entered.set()
+        await inner
+
+    async with AsyncLayby(layby.url, layby.token) as async_client:
+        gate = AsyncGate(async_client, name, handle, tries=1)
+        consumer = asyncio.create_task(gate.process(*events(1, ref=OTHER)))
+        await entered.wait()
+        consumer.cancel()
+        await asyncio.wait([consumer])
+        assert consumer.cancelled() and inner.cancelled()
+        assert await gate.process(*events(1)) == "parked"
+    assert ranges(client, name) == [("o-1", 1, 1)]

@@ -1,6 +1,7 @@
 """What a receiver answers. Callbacks are made by hand here, so that each race can be staged exactly."""
 
 import asyncio
+import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -143,6 +144,40 @@ def test_progress_survives_a_reader_that_breaks(error):
 def test_a_mistaken_reader_confirms_nothing(log, complaint):
     answer = ask(receiver_of(log))
     assert answer["outcome"] == "failed" and complaint in answer["reason"] and "version" not in answer
+
+
+@pytest.mark.parametrize(
+    ("log", "safe"),
+    [
+        (events(3, 1, 2), []),
+        (events(1, 3, 2), []),
+        (iter(events(3, 1, 2)), []),
+        (iter(events(1, 3, 2)), events(1)),
+    ],
+)
+def test_no_event_is_handled_ahead_of_an_earlier_one(log, safe):
+    seen = []
+    answer = ask(receiver_of(log, seen.append))
+    assert answer["outcome"] == "failed" and "must rise" in answer["reason"] and seen == safe
+
+
+def test_an_endless_reader_is_read_ahead_only_so_far_and_only_after_a_gap():
+    for step, last, unread in (1, 3, 4), (2, 5, 2007):
+        versions = itertools.count(1, step)
+        assert ask(receiver_of(events(version)[0] for version in versions), 1, last) == handled(last)
+        assert next(versions) == unread
+
+
+async def test_a_handler_that_is_cancelled_from_within_or_yields_has_failed():
+    async def yielding(event):
+        yield
+
+    (inner := asyncio.Future()).cancel()
+    for handle, complaint in (lambda _: inner, "cancelled"), (lambda event: yielding(event), "not yield"):
+        answer = json.loads((await AsyncReceiver(lambda _: LOG, handle, SECRET).respond(*callback())).body)
+        assert (answer["outcome"], answer["version"]) == ("failed", 1) and complaint in answer["reason"]
+    with pytest.raises(TypeError, match="must not yield"):
+        AsyncReceiver(lambda _: LOG, yielding, SECRET)
 
 
 def test_a_generator_is_closed_before_the_answer():

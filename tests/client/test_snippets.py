@@ -49,7 +49,8 @@ def test_the_readme_snippet_runs_with_only_the_client_installed(layby, tmp_path)
 def test_the_example_subscriber_fails_then_loses_to_a_hedge(start_node, tmp_path, spawn):
     node = start_node()
     command = [sys.executable, "-S", ROOT / "examples/subscriber.py"]
-    process = spawn(*command, env=beside(node, tmp_path), stdout=subprocess.PIPE, text=True)
+    env = beside(node, tmp_path) | {"LAYBY_URL": node.url + "/elsewhere", "LAYBY_TOKEN": "another's"}
+    process = spawn(*command, env=env, stdout=subprocess.PIPE, text=True)
     assert "Registered" in process.stdout.readline()
     entry = node.park("billing", "o-17", 5)
     node.wait_resolved(entry["id"])
@@ -57,6 +58,13 @@ def test_the_example_subscriber_fails_then_loses_to_a_hedge(start_node, tmp_path
     assert failed["outcome"] == "failed"
     assert [attempt["won"] for attempt in handled["attempts"]] == [False, True]
     assert "'o-17' v5-5: failed" in process.stdout.readline()
+
+    # It replaces its own endpoint, but nobody else's.
+    assert "Registered" in spawn(*command, env=env, stdout=subprocess.PIPE, text=True).stdout.readline()
+    real = node.subscribe("billing", node.url + "/real")["endpoints"]
+    refused = subprocess.run(command, env=env, capture_output=True, text=True, timeout=30)
+    assert refused.returncode == 1 and "another subscriber" in refused.stderr
+    assert node.get("/v1/subscriptions/billing")["endpoints"] == real
 
 
 def test_the_example_subscriber_says_when_there_is_no_layby(tmp_path):

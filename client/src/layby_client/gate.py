@@ -10,7 +10,7 @@ from layby_client.entries import Failure
 from layby_client.error_text import describe
 from layby_client.errors import Unrecoverable
 from layby_client.events import Event, Ref
-from layby_client.modes import Awaiting, Blocking, Mode, operation, require_blocking
+from layby_client.modes import Awaiting, Blocking, Mode, operation, require_blocking, require_handler
 
 T = TypeVar("T")
 Outcome = Literal["handled", "parked", "held"]
@@ -21,9 +21,13 @@ class _Gate(Mode, Generic[T]):
     def __init__(self, layby: Any, subscription: str, handle: Any, tries: int, pause: float) -> None:
         if tries < 1:
             raise ValueError("tries must be at least 1")
+        require_handler(handle)
         self._layby, self._subscription, self._handle = layby, subscription, handle
         self._tries, self._pause = tries, pause
-        self._loaded = False
+        # Loads asked for, and how many of those a finished load has served. If one fails, the next event
+        # tries again.
+        self._asked, self._served = 1, 0
+        self._loading = self._new_mutex()
         # The refs that may be parked: one too many costs a hold, one too few breaks the order.
         # Each has a stamp, by which `load` tells that it was parked again while the list was read.
         self._parked: dict[Ref, object] = {}
@@ -35,6 +39,8 @@ class _Gate(Mode, Generic[T]):
 
         The first event does it by itself.
         """
+        with self._lock:
+            self._asked += 1
         await self._load()
 
     @operation
@@ -48,7 +54,15 @@ class _Gate(Mode, Generic[T]):
         return await self._process(list(events))
 
     async def _load(self) -> None:
-        self._loaded = False  # If this fails, the next event tries again.
+        """Callers share a load, but never one that began before they asked: it could miss a park."""
+        wanted = self._asked
+        async with self._loading:
+            if self._served < wanted:
+                serving = self._asked
+                await self._read_parked()
+                self._served = serving
+
+    async def _read_parked(self) -> None:
         before = self._parked.copy()
         listed = await self._call(self._layby.parked_refs, self._subscription)
         with self._lock:
@@ -56,10 +70,9 @@ class _Gate(Mode, Generic[T]):
                 if self._parked.get(ref) is before[ref]:
                     del self._parked[ref]
             self._parked.update(dict.fromkeys(listed, object()))
-        self._loaded = True
 
     async def _process(self, events: list[Event[T]]) -> list[Outcome]:
-        if not self._loaded:
+        if self._served < self._asked:
             await self._load()
         outcomes: list[Outcome] = ["held"] * len(events)
         waiting = list(enumerate(events))
@@ -113,7 +126,7 @@ class _Gate(Mode, Generic[T]):
         tried = 0
         while True:
             try:
-                await self._call(self._handle, event)
+                await self._call_handler(self._handle, event)
                 return None
             except Exception as error:
                 tried += 1

@@ -7,9 +7,10 @@ one step, with no event loop.
 import asyncio
 import functools
 import inspect
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -24,6 +25,26 @@ class Mode:
     async def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
+    def _new_mutex(self) -> AbstractAsyncContextManager[None]:
+        """A lock that may be held across a `_call`."""
+        raise NotImplementedError
+
+    async def _call_handler(self, handle: Callable[..., Any], event: object) -> None:
+        result = await self._call(handle, event)
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            raise _generator_as_handler(handle)
+
+
+class _ThreadMutex:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    async def __aenter__(self) -> None:
+        self._lock.acquire()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._lock.release()
+
 
 class Blocking(Mode):
     async def _sleep(self, seconds: float) -> None:
@@ -35,14 +56,36 @@ class Blocking(Mode):
             raise _async_in_blocking(function)
         return result
 
+    def _new_mutex(self) -> AbstractAsyncContextManager[None]:
+        return _ThreadMutex()
+
 
 class Awaiting(Mode):
     async def _sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
-        return await result if inspect.isawaitable(result) else result
+        try:
+            result = function(*args, **kwargs)
+            return await result if inspect.isawaitable(result) else result
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task is None or task.cancelling():
+                raise
+            # Nobody cancelled this task, so the function has failed like any other.
+            raise RuntimeError("Something that it awaited was cancelled") from error
+
+    def _new_mutex(self) -> AbstractAsyncContextManager[None]:
+        return asyncio.Lock()
+
+
+def require_handler(handle: Callable[..., Any]) -> None:
+    if inspect.isgeneratorfunction(handle) or inspect.isasyncgenfunction(handle):
+        raise _generator_as_handler(handle)
+
+
+def _generator_as_handler(handle: object) -> TypeError:
+    return TypeError(f"{handle!r} gives a generator, whose body would never run: a handler must not yield")
 
 
 def require_blocking(*functions: Callable[..., Any]) -> None:

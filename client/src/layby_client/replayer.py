@@ -4,22 +4,26 @@ import inspect
 import logging
 import threading
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Sized
 from concurrent.futures import Future
 from contextlib import aclosing
 from typing import Any
 
 from layby_client.callback import Replay
 from layby_client.events import Event, Json, Ref
-from layby_client.modes import Mode
+from layby_client.modes import Mode, require_handler
 from layby_client.progress import Progress, failed
 
 Wait = Callable[[Future[None], float], Awaitable[object]]
 log = logging.getLogger("layby_client")
 
+LOOK_AHEAD = 1_000
+
 
 class Replayer(Mode):
     def __init__(self, read: Any, handle: Any, max_lag: float) -> None:
+        require_handler(handle)
         self._read, self._handle, self._max_lag = read, handle, max_lag
         self._running: dict[tuple[str, Ref], Progress] = {}
         self._lock = threading.Lock()
@@ -63,14 +67,10 @@ class Replayer(Mode):
     async def _pass(self, progress: Progress, until: float) -> bool:
         """Read once, and handle what is in range. False if the source has nothing that far yet."""
         unit, first, last = progress.unit, progress.first, progress.last
-        previous = -1
-        async with aclosing(self._events(progress.replay)) as events:
+        given = await self._call(self._read, progress.replay)
+        async with aclosing(_in_order(given, progress)) as events:
             async for event in events:
                 point = progress.point_of(event)
-                if point <= previous:
-                    progress.forget()
-                    raise ValueError(f"The reader gave {unit} {point} after {previous}: they must rise")
-                previous = point
                 if point < first:
                     continue
                 if point > last:
@@ -80,7 +80,7 @@ class Replayer(Mode):
                     return True
                 progress.setback = failed(f"Still handling {unit} {point} at the deadline")
                 try:
-                    await self._call(self._handle, event)
+                    await self._call_handler(self._handle, event)
                 except Exception as error:
                     progress.handler_failed(event, error)
                     log.warning("Replaying %r failed at %d: %r", event.ref, point, error)
@@ -91,18 +91,41 @@ class Replayer(Mode):
         progress.setback = failed(f"The source has nothing from {unit} {first} yet")
         return progress.reached is not None
 
-    async def _events(self, replay: Replay) -> AsyncGenerator[Event[Any], None]:
-        """The reader's events. A generator is closed at once when left: it may hold a connection."""
-        events = await self._call(self._read, replay)
-        try:
-            if isinstance(events, AsyncIterable):
-                async for event in events:
-                    yield event
-            else:
-                for event in events:
-                    yield event
-        finally:
-            if inspect.isasyncgen(events):
-                await events.aclose()
-            elif inspect.isgenerator(events):
-                events.close()
+
+async def _in_order(given: Any, progress: Progress) -> AsyncGenerator[Event[Any], None]:
+    """The reader's events, each given out only once their order is checked as far ahead as is safe.
+
+    A list is checked whole. An iterator may be endless or wait for more, so it is read ahead only past a
+    missing version, which might yet come. Between positions a gap is the rule, and tells nothing.
+    """
+    waiting: deque[tuple[Event[Any], int]] = deque()  # each with how many events must be seen after it
+    previous = -1
+    async with aclosing(_each(given)) as events:
+        async for event in events:
+            point = progress.point_of(event)
+            if point <= previous:
+                progress.forget()
+                raise ValueError(f"The reader gave {progress.unit} {point} after {previous}: they must rise")
+            gap = progress.unit == "version" and max(previous + 1, progress.first) < point <= progress.last
+            waiting.append((event, len(given) if isinstance(given, Sized) else LOOK_AHEAD if gap else 0))
+            previous = point
+            while waiting and len(waiting) > waiting[0][1]:
+                yield waiting.popleft()[0]
+    for event, _ in waiting:
+        yield event
+
+
+async def _each(events: Iterable[Event[Any]] | AsyncIterable[Event[Any]]) -> AsyncGenerator[Event[Any], None]:
+    """A generator is closed at once when left: it may hold a connection."""
+    try:
+        if isinstance(events, AsyncIterable):
+            async for event in events:
+                yield event
+        else:
+            for event in events:
+                yield event
+    finally:
+        if inspect.isasyncgen(events):
+            await events.aclose()
+        elif inspect.isgenerator(events):
+            events.close()

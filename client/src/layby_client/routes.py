@@ -1,5 +1,6 @@
 """Layby's HTTP API, a method a route. `Layby` and `AsyncLayby` both take their methods from here."""
 
+import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Literal, TypeVar, Unpack
@@ -23,6 +24,7 @@ from layby_client.transport import Transport, encode, given
 
 T = TypeVar("T")
 BATCH_ITEMS, BATCH_BYTES = 1_000, 4 << 20
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Routes(Transport):
@@ -31,7 +33,9 @@ class Routes(Transport):
     @operation
     async def park(self, failure: Failure, *, traceparent: str | None = None) -> Entry:
         """Park an aggregate, or widen its entry if it is parked already."""
-        headers = {"traceparent": traceparent}
+        # It comes from the event, and one that can't go in a header must not keep the park from Layby.
+        well_formed = isinstance(traceparent, str) and _TRACEPARENT.fullmatch(traceparent)
+        headers = {"traceparent": traceparent if well_formed else None}
         answer = await self._send("POST", "/v1/entries", failure, headers=headers, patient=True)
         return entry_from_json(answer["entry"])
 
@@ -50,7 +54,10 @@ class Routes(Transport):
     async def hold(self, subscription: str, events: Iterable[Event[object]]) -> list[bool]:
         """For each event, whether its aggregate is parked, and so its entry now covers the event."""
         held: list[bool] = []
-        points = (given({"ref": e.ref, "version": e.version, "position": e.position}) for e in events)
+        points = (
+            given({"ref": e.ref, "version": e.version, "position": e.position, "partition": e.partition})
+            for e in events
+        )
         for batch in _batches(points):
             body = {"subscription": subscription, "events": batch}
             answer = await self._send("POST", "/v1/holds", body, patient=True)
