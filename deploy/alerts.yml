@@ -60,7 +60,7 @@ groups:
           runbook: docs/runbook.md#every-retry-fails
 
       - alert: LaybyEntriesStuck
-        expr: max by (subscription, state) (layby_entries{state=~"exhausted|expired|no_endpoint"}) > 0
+        expr: max by (subscription, state) (layby_entries{state=~"exhausted|expired|unrecoverable|no_endpoint"}) > 0
         for: 15m
         labels: {severity: ticket}
         annotations:

@@ -57,6 +57,10 @@ def test_each_entry_named_gets_its_own_outcome(cli, layby, name, subscriber):
     cli("pause", name)
     assert "is paused" in cli("retry", "o-1", "-s", name, exit=6).stdout
     cli("retry", "o-1", "-s", name, "--no-wait")
+    for words in ["mark", "recoverable"], ["spec", "--max-retries", 3]:  # while that retry still waits
+        assert cli.json(*words, "o-1", "-s", name)[0]["outcome"] == "changed"
+    layby.park(name, "o-0")
+    assert "doesn't match" in cli("retry", "o-0", "-s", name, "--state", "exhausted", exit=5).stderr
 
 
 @pytest.mark.parametrize(
@@ -69,6 +73,8 @@ def test_each_entry_named_gets_its_own_outcome(cli, layby, name, subscriber):
         ("skip --scope all --yes", None, 2),
         ("skip -m why --yes", None, 2),
         ("skip --scope all -m why --yes --search=", None, 2),
+        ("skip --scope all -m why --yes", None, 2),
+        ("skip --scope all -m why --yes --parked-since 30", None, 2),
         ("skip o-1 --yes", None, 2),
         ("skip o-1 --scope all", None, 2),
         ("skip o-1 --scope all --yes --dry-run", None, 0),
@@ -97,8 +103,15 @@ def test_only_what_was_shown_is_dropped(cli, layby, name, monkeypatch):
     assert "has moved" in cli("skip", "o-1", "-s", name, exit=1).stderr
 
     monkeypatch.setattr(terminal, "confirm", lambda *_: layby.park(name, "late"))
-    assert cli.json("skip", "-s", name, "--scope", "all", "-m", "why")["resolved"] == 1
+    skip = "skip", "-s", name, "--scope", "all", "-m", "why"
+    assert cli.json(*skip, "--parked-until", "2999-01-01T00:00:00Z")["resolved"] == 1
     assert [entry["ref"]["id"] for entry in layby.entries(name)] == ["late"]
+
+    layby.park(name, "poison", reason="KeyError")
+    monkeypatch.setattr(terminal, "confirm", lambda *_: layby.park(name, "late", 0, reason="KeyError"))
+    assert "2 entries match now" in cli(*skip, "-q", "KeyError", exit=1).stderr
+    assert "held before the skip is taken" in cli(*skip, "--all", "--yes").stderr
+    assert layby.count(name) == 0
 
 
 def test_mark_spec_and_repark(cli, layby, name):
@@ -110,14 +123,20 @@ def test_mark_spec_and_repark(cli, layby, name):
     wanted = {"max_retries": 3, "min_backoff_ms": 1500, "max_backoff_ms": None}
     assert layby.entry(one)["retry_spec"].items() >= wanted.items()
     cli("spec", one, "--reset", "-m", "d")
-    assert "versions 5 through 6" in cli("repark", one, "--from-version", 7, "-m", "e", answer="y\n").stderr
-    layby.wait_for(one, recoverable="unrecoverable", retry_spec=None, from_version=7)
+    reason = layby.entry(one)["reason"]
+    told = cli("repark", one, "--from-version", 7, "-m", "e", answer="y\n").stderr
+    assert "versions 5 through 6" in told and "trace is cleared" in told
+    layby.wait_for(one, recoverable="unrecoverable", retry_spec=None, from_version=7, reason=reason)
     assert [item["note"] for item in cli.json("history", one)[1:]] == list("abcde")
     assert "dropped: versions 5 through 6" in cli("history", one).stdout
 
     assert "mark recoverable" in cli("mark", "recoverable", "-s", name, "-y").stdout
     assert "max_retries=7" in cli("spec", "-s", name, "--max-retries", 7, "-y").stdout
     assert layby.wait_for(other, recoverable="recoverable")["retry_spec"]["max_retries"] == 7
+
+    expired = layby.park(name, "gone", 5, reason="UNRECOVERABLE: compacted")["id"]
+    cli("repark", expired, "--from-version", 4)
+    assert layby.entry(expired)["reason"] == "Reparked by admin"
 
 
 def test_a_terminal_gets_a_bar_and_ctrl_c_only_stops_the_watching(cli, layby, name):

@@ -1,5 +1,6 @@
 """The commands that only read."""
 
+import codecs
 import csv
 import io
 import json
@@ -63,6 +64,9 @@ def test_times_may_be_relative(cli, layby, name, subscriber):
     assert len(cli.json("list", "-s", name, "--parked-since", "1h30m")) == 1
     assert cli.json("list", "-s", name, "--parked-until", "2020-01-01T00:00:00+02:00") == []
     assert "offset" in cli("due", "--at", "2030-01-01T00:00:00", exit=2).stderr
+    for number in 30, 20261225, 1798200000:
+        assert "epoch milliseconds" in cli("list", "--parked-since", number, exit=2).stderr
+    assert len(cli.json("list", "-s", name, "--parked-since", 1_000_000_000_000)) == 1
 
 
 def test_an_entry_goes_by_its_own_id_or_its_aggregates(cli, layby, name):
@@ -119,7 +123,8 @@ def test_no_cell_of_a_csv_is_a_formula_or_an_escape(cli, layby, name, tmp_path):
     for text in texts:
         layby.park(name, text, reason=text)
     cli("export", "-s", name, "-o", tmp_path / "out.csv")
-    written = (tmp_path / "out.csv").read_text()
+    assert (tmp_path / "out.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    written = (tmp_path / "out.csv").read_text("utf-8-sig")
     rows = list(csv.DictReader(io.StringIO(written)))
     assert "\x1b" not in written and len(rows) == len(texts)
     assert not [cell for row in rows for cell in row.values() if cell.strip().startswith(tuple("=+-@"))]

@@ -66,7 +66,7 @@ def test_a_stale_change_says_so_and_the_other_changes_work(page, visit, refusals
     expect(dialog.get_by_role("alert")).to_contain_text(re.compile("changed while.*state is unrecoverable"))
     assert layby.entry(id)["from_position"] == position
     press(dialog, "Repark")
-    layby.wait_for(id, from_position=position + 1)
+    layby.wait_for(id, from_position=position + 1, reason="TimeoutError: tax service")
 
     open_form("Mark")
     dialog.get_by_label("Unknown").check()
@@ -76,6 +76,45 @@ def test_a_stale_change_says_so_and_the_other_changes_work(page, visit, refusals
     dialog.get_by_label("Automatic retries").fill("2")
     press(dialog, "Save")
     expect(page.get_by_role("region", name="Coming retries")).to_contain_text("Retry 2")
+
+
+def test_a_skip_drops_no_more_than_was_on_screen(page, visit, refusals, layby, name):
+    refusals += ["409", "412"]
+    layby.subscribe(name, retry_spec={"max_retries": 0})
+    first, second = layby.park_many(name, 2)
+    dialog = page.get_by_role("dialog")
+
+    def give_up_on(id):
+        layby.post(f"/v1/entries/{id}/mark", recoverable="unrecoverable")
+        layby.wait_for(id, state="unrecoverable", next_attempt_at="never")
+
+    def fill_in_a_skip():
+        dialog.get_by_label("Everything").check()
+        dialog.get_by_label("Note").fill("Test orders")
+
+    give_up_on(first)
+    visit(f"causes?subscription={name}&state=unrecoverable")
+    press(page, "Skip")
+    expect(dialog.get_by_role("heading")).to_have_text("Skip 1 entry")
+    give_up_on(second)
+    fill_in_a_skip()
+    press(dialog, "Skip 1 entry")
+    expect(dialog.get_by_role("alert")).to_contain_text("2 entries match now")
+    expect(dialog.get_by_role("heading")).to_have_text("Skip 2 entries")
+    press(dialog, "Cancel")
+
+    page.goto(f"{layby.url}/#/entries?subscription={name}")
+    page.get_by_label("Select this page").check()
+    press(page, "Change spec")
+    expect(dialog.get_by_role("button", name="Change the spec of 2 entries")).to_be_disabled()
+    press(dialog, "Cancel")
+    press(page, "Skip")
+    layby.post(f"/v1/entries/{second}/mark", recoverable="unknown")
+    fill_in_a_skip()
+    press(dialog, "Skip 2 entries")
+    expect(dialog).to_contain_text("Nothing was done to 1 of 2 entries")
+    layby.wait_resolved(first)
+    assert layby.entry(second)["request"] is None
 
 
 def test_a_viewer_gets_no_buttons_and_hostile_text_stays_text_on_a_phone(page, visit, layby, name):

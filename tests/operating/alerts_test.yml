@@ -29,6 +29,7 @@ tests:
       - {series: 'layby_entries{instance="b", subscription="mail", state="scheduled"}', values: 0+60x30}
       - {series: 'layby_entries{instance="a", subscription="mail", state="exhausted"}', values: 3x30}
       - {series: 'layby_entries{instance="b", subscription="mail", state="exhausted"}', values: 3x30}
+      - {series: 'layby_entries{instance="a", subscription="audit", state="unrecoverable"}', values: 2x30}
     alert_rule_test:
       - {eval_time: 10m, alertname: LaybyParkStorm}
       - eval_time: 25m
@@ -44,6 +45,10 @@ tests:
           - exp_labels: {subscription: mail, state: exhausted, severity: ticket}
             exp_annotations:
               summary: mail has 3 entries in state exhausted.
+              runbook: docs/runbook.md#an-entry-is-not-being-retried
+          - exp_labels: {subscription: audit, state: unrecoverable, severity: ticket}
+            exp_annotations:
+              summary: audit has 2 entries in state unrecoverable.
               runbook: docs/runbook.md#an-entry-is-not-being-retried
 
   - name: lateness that a pause or a breaker explains is not told twice

@@ -38,8 +38,14 @@ def test_a_dry_run_counts_and_samples_and_changes_nothing(layby, name):
     assert name not in str(layby.items("/v1/bulk"))
 
     layby.park(name, "late")
+    skip = {"action": "skip", "scope": "all", "note": "why", "filter": {"subscription": name, "q": "tax"}}
+    assert "31 entries match" in problem(layby.http.post("/v1/bulk", json=skip | {"max_total": 30}), 409)
+    assert name not in str(layby.items("/v1/bulk"))
+    assert layby.post("/v1/bulk", **skip | {"filter": {}, "dry_run": True})["total"] >= 32
+
     previewed = {"q": "tax", "parked_until": preview["at"]}
-    assert start(layby, name, "mark", previewed, recoverable="recoverable")["total"] == 30
+    assert start(layby, name, where=previewed, dry_run=True)["at"] == preview["at"]
+    assert start(layby, name, "mark", previewed, recoverable="recoverable", max_total=30)["total"] == 30
     assert layby.count(name, parked_since=preview["at"]) == 1
 
 
@@ -115,6 +121,10 @@ def test_it_acts_only_on_what_matched_and_explains_what_it_passes_over(layby, na
         ({"action": "retry", "rate_per_second": 0}, "rate_per_second"),
         ({"action": "retry", "filter": {"subscripton": "typo"}}, "subscripton"),
         ({"action": "retry", "filter": None}, "filter"),
+        *(
+            ({"action": "SKIP", "scope": "all", "note": "why", "dry_run": True, "filter": {key: empty}}, key)
+            for key, empty in {"aggregate_id": None, "parkedUntil": None, "q": "", "state": []}.items()
+        ),
     ],
 )
 def test_an_unclear_order_is_refused(layby, name, body, named):

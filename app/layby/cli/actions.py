@@ -11,6 +11,8 @@ from layby.cli.session import Json, Session
 from layby.cli.targets import Manner, Note, Targets
 from layby.domain.text import is_skip_only
 
+_LATER_HOLDS = "Any event that is held before the skip is taken is dropped too."
+
 
 def retry(
     layby: Session,
@@ -40,16 +42,33 @@ def skip(
     if targets.in_bulk(manner.rate):
         if scope is None or not (manner.note or "").strip():
             raise Failure(Exit.USAGE, "A bulk skip needs --scope (event or all), and a --note that says why.")
+        if (
+            manner.yes
+            and not (manner.dry_run or targets.everything)
+            and list(targets.query()) == ["subscription"]
+        ):
+            # This is what `layby skip $ID -s NAME --yes` becomes when ID is unset.
+            raise Failure(
+                Exit.USAGE, f"No entry is named. To skip every entry of {targets.subscription}, add --all."
+            )
+        if scope == "all":
+            terminal.aside(_LATER_HOLDS)
         verb = "Drop the failing event of" if scope == "event" else "Drop ALL failing and held events of"
         bulk.start(layby, targets, manner, verb, {"action": "skip", "scope": scope})
         return
     chosen, body = targets.chosen(layby), given(scope=scope, note=manner.note)
     for entry in chosen:
         terminal.say(f"{_label(entry)}: this drops {_dropped(entry, scope)}.", stderr=True)
+    if any(scope == "all" or is_skip_only(entry["reason"]) for entry in chosen):
+        terminal.aside(_LATER_HOLDS)
     if chosen and not manner.dry_run:
         terminal.confirm("Dropped events are never handled. Skip?", manner.yes)
     one_by_one.change(
-        layby, chosen, manner, lambda entry: one_by_one.drop_as_shown(layby, entry, "skip", body)
+        layby,
+        chosen,
+        manner,
+        lambda entry: one_by_one.drop_as_shown(layby, entry, "skip", body),
+        is_request=True,
     )
 
 
@@ -92,11 +111,13 @@ def repark(
     name: lookup.Name,
     from_version: Annotated[int | None, Option(metavar="N")] = None,
     from_position: Annotated[int | None, Option(metavar="N")] = None,
-    reason: Annotated[str | None, Option(metavar="TEXT", help="Replaces the entry's reason.")] = None,
+    reason: Annotated[
+        str | None, Option(metavar="TEXT", help="Default: the present one, unless expired.")
+    ] = None,
     note: Note = None,
     yes: Yes = False,
 ) -> None:
-    """Move where an entry starts. Moving it forward drops the events passed over."""
+    """Move where an entry starts, and clear its stack trace. Moving it forward drops events."""
     if from_version is None and from_position is None:
         raise Failure(Exit.USAGE, "Give --from-version, or --from-position for an entry that has one.")
     entry = lookup.parked(layby, name, where.query())
@@ -104,11 +125,18 @@ def repark(
     if to is not None and entry[f"from_{kind}"] < to <= entry[f"through_{kind}"]:
         dropped = wording.span(entry | {f"through_{kind}": to - 1})
         terminal.confirm(f"{_label(entry)}: this drops {dropped}. Repark?", yes)
+    if not reason and not is_skip_only(entry["reason"]):  # That reason would keep the entry expired.
+        reason = entry["reason"]
     version = entry["from_version"] if from_version is None else from_version
     body = given(from_version=version, from_position=from_position, reason=reason, note=note)
     one_by_one.change(
-        layby, [entry], Manner(), lambda its: one_by_one.drop_as_shown(layby, its, "repark", body)
+        layby,
+        [entry],
+        Manner(),
+        lambda its: one_by_one.drop_as_shown(layby, its, "repark", body),
+        is_request=False,
     )
+    terminal.aside("Its stack trace is cleared.")
 
 
 def _each(layby: Session, targets: Targets, manner: Manner, method: str, action: str, body: Json) -> None:
@@ -118,6 +146,7 @@ def _each(layby: Session, targets: Targets, manner: Manner, method: str, action:
         targets.chosen(layby),
         manner,
         lambda it: layby.send(method, f"/entries/{it['id']}/{action}", body),
+        is_request=action == "retry",
     )
 
 

@@ -37,7 +37,9 @@ def start(layby: Session, targets: Targets, manner: Manner, verb: str, action: J
         _preview(preview, f"{what}." if manner.yes else None, stderr=True)
     terminal.confirm(f"{what}?", manner.yes)
     # What has been parked since the preview was never agreed to.
-    order["filter"].setdefault("parked_until", preview["at"])
+    order["filter"]["parked_until"] = preview["at"]
+    if order["action"] == "skip":  # Nor were older entries that have come to match a state or a cause.
+        order["max_total"] = preview["total"]
     started = layby.send("POST", "/bulk", order)
     if manner.no_wait:
         layby.show(started, _details)

@@ -42,8 +42,9 @@ def export(
     first = next(items, None)  # before the file is opened, so that a refusal leaves it alone
     rows = chain([first] if first else [], items)
     as_csv = format == "csv" if format else output is not None and output.suffix.lower() == ".csv"
+    encoding = "utf-8-sig" if as_csv else "utf-8"  # Without the mark, Excel reads a legacy code page.
     try:
-        with output.open("w", encoding="utf-8", newline="") if output else nullcontext(sys.stdout) as file:
+        with output.open("w", encoding=encoding, newline="") if output else nullcontext(sys.stdout) as file:
             count = _csv(file, rows, _RESOLVED if resolved else _PARKED) if as_csv else _lines(file, rows)
     except OSError as error:
         if output is None:

@@ -18,6 +18,10 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 def parked(layby: Session, name: str, query: Json) -> Json:
     if entry := find_parked(layby, name, query):
         return entry
+    if other := _parked_whatever_its_state(layby, name, query):
+        raise Failure(
+            Exit.NOT_FOUND, f"{name} is parked, in state {other['state']}, but doesn't match the filters."
+        )
     if ended := find_resolved(layby, name, query):
         raise Failure(
             Exit.NOT_FOUND, f"{name} is no longer parked: it was {ended['how']}. See `layby history`."
@@ -45,11 +49,19 @@ def find_parked(layby: Session, name: str, query: Json) -> Json | None:
 
 def find_resolved(layby: Session, name: str, query: Json) -> Json | None:
     """The latest, if there were several."""
-    ref = {part: query.get(part) for part in ("subscription", "context", "aggregate", "tenant")}
     for key in ("entry_id", "aggregate_id") if _UUID.fullmatch(name) else ("aggregate_id",):
-        for ended in layby.first(1, "/resolved", **ref, **{key: name})[0]:
+        for ended in layby.first(1, "/resolved", **_ref(query), **{key: name})[0]:
             return ended
     return None
+
+
+def _parked_whatever_its_state(layby: Session, name: str, query: Json) -> Json | None:
+    entry: Json | None = layby.find(f"/entries/{name}") if _UUID.fullmatch(name) else None
+    return entry or next(iter(layby.first(1, "/entries", **_ref(query), aggregate_id=name)[0]), None)
+
+
+def _ref(query: Json) -> Json:
+    return {part: query.get(part) for part in ("subscription", "context", "aggregate", "tenant")}
 
 
 def unknown(name: str) -> Failure:

@@ -14,7 +14,10 @@ WAIT_SECONDS = 60
 _COLOURS = {"resolved": "green", "failed": "red", "refused": "red", "waiting": "yellow"}
 
 
-def change(layby: Session, entries: list[Json], manner: Manner, send: Callable[[Json], Json]) -> None:
+def change(
+    layby: Session, entries: list[Json], manner: Manner, send: Callable[[Json], Json], *, is_request: bool
+) -> None:
+    """Only a request (a retry or a skip) has an outcome to wait for. Any other that waits is not ours."""
     if manner.dry_run or not entries:
         layby.show(entries, wording.entry_table)
         return
@@ -29,9 +32,12 @@ def change(layby: Session, entries: list[Json], manner: Manner, send: Callable[[
     deadline = time.monotonic() + (0 if manner.no_wait else WAIT_SECONDS)
     results = []
     for entry, answer in zip(entries, asked, strict=True):
-        outcome, detail = (
-            ("refused", str(answer)) if isinstance(answer, Failure) else _outcome(layby, answer, deadline)
-        )
+        if isinstance(answer, Failure):
+            outcome, detail = "refused", str(answer)
+        elif is_request:
+            outcome, detail = _outcome(layby, answer, deadline)
+        else:
+            outcome, detail = "changed", _standing(layby.find(f"/entries/{answer['id']}") or answer)
         named = {name: entry[name] for name in ("id", "subscription", "ref")}
         results.append(named | {"outcome": outcome, "detail": detail})
     layby.show(results, _results)
@@ -64,8 +70,6 @@ def _outcome(layby: Session, changed: Json, deadline: float) -> tuple[str, str]:
     its = layby.get(f"/subscriptions/{changed['subscription']}")
     stalled = its["paused"] or not its["endpoints"] or its["breaker_open"]
     while (entry := layby.find(path)) is not None:
-        if changed["request"] is None:
-            return "changed", _standing(entry)
         if entry["request"] is None and entry["state"] != "retrying":
             break
         if time.monotonic() > deadline or (stalled and entry["request"] == "retry"):

@@ -20,6 +20,7 @@ Json = dict[str, Any]
 
 PAGE = 1_000
 READ_SECONDS, WRITE_SECONDS = 30, 150
+PATIENCE_SECONDS = 60
 _EXITS = {
     401: Exit.NOT_ALLOWED,
     403: Exit.NOT_ALLOWED,
@@ -64,9 +65,9 @@ class Session:
                 raise
             return None
 
-    def get_patiently(self, path: str, seconds: float = 60, **query: Any) -> Any:
+    def get_patiently(self, path: str, **query: Any) -> Any:
         """For the middle of a long job, which should outlast a restart of the node."""
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
                 return self.get(path, **query)

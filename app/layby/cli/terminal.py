@@ -72,10 +72,10 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[Cell]], empty: str, *, s
         _hang(out, Text(_GAP).join([*row[:-1], Text()]), row[-1])
 
 
-def facts(named: Iterable[tuple[str, Cell | None]], *, stderr: bool = False) -> None:
+def facts(named: Iterable[tuple[str, Cell | None]]) -> None:
     """Names and their values, which wrap. Those with no value are left out."""
     shown = [(name, value) for name, value in named if value is not None and value != ""]
-    out, width = console(stderr=stderr), max((len(name) for name, _ in shown), default=0)
+    out, width = console(), max((len(name) for name, _ in shown), default=0)
     for name, value in shown:
         _hang(
             out,

@@ -17,6 +17,13 @@ def milliseconds(text: str) -> int:
 
 def moment(text: str | None, direction: int = -1) -> str | None:
     """A duration is that long ago, or ahead. Anything else is for the API to read."""
+    # As epoch milliseconds, 30, 20261225 and epoch seconds would all be in 1970.
+    if text is not None and re.fullmatch(r"-?\d{1,11}", text.strip()):
+        raise Failure(
+            Exit.USAGE,
+            f"'{text}' is not a time. Give a duration such as 30m, a time such as 2030-01-31T09:00:00Z, "
+            "or epoch milliseconds.",
+        )
     if text is None or not re.fullmatch(f"(?:{_PART})+", text.strip().lower()):
         return text
     return str(round(datetime.now(UTC).timestamp() * 1000) + direction * milliseconds(text))

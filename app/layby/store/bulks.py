@@ -10,13 +10,20 @@ from sqlalchemy import delete, false, func, insert, literal, select, update
 from layby.domain.access import Caller, Scope
 from layby.domain.bulk import Bulk, Order, Progress, Step, judge
 from layby.domain.entry import new_id
-from layby.domain.errors import NotFound
+from layby.domain.errors import Conflict, NotFound
 from layby.store.database import Transaction
 from layby.store.filters import Filter, conditions, source
 from layby.store.tables import Id, bulk_items, bulks, entries
 
 
-async def create(tx: Transaction, order: Order, where: Filter, shown: dict[str, Any], caller: Caller) -> Bulk:
+async def create(
+    tx: Transaction,
+    order: Order,
+    where: Filter,
+    shown: dict[str, Any],
+    caller: Caller,
+    max_total: int | None = None,
+) -> Bulk:
     id, rank = new_id(), func.coalesce(entries.c.from_position, entries.c.from_version)
     matching = select(literal(id, Id), false(), entries.c.subscription, entries.c.id, rank)
     matching = matching.select_from(source(where)).where(*conditions(where))
@@ -29,6 +36,12 @@ async def create(tx: Transaction, order: Order, where: Filter, shown: dict[str, 
     counts: dict[str, int] = dict(
         await tx.rows(select(added.c.subscription, func.count()).group_by(added.c.subscription))
     )
+    total = sum(counts.values())
+    if max_total is not None and total > max_total:  # The rollback takes the items away again.
+        raise Conflict(
+            "too_many_matches",
+            f"Nothing was done: {total:,} entries match now, more than the {max_total:,} agreed (max_total).",
+        )
     tenants = where.scope.tenants if where.tenant is None else (where.tenant,)
     bulk = Bulk(
         id=id,
@@ -39,7 +52,7 @@ async def create(tx: Transaction, order: Order, where: Filter, shown: dict[str, 
             where.scope.subscriptions if where.subscription is None else (where.subscription,), tenants
         ),
         subscriptions=tuple(sorted(counts)),
-        total=sum(counts.values()),
+        total=total,
         progress=Progress(step=Step(order.canary) if order.canary else None),
         state="running",
         why=None,

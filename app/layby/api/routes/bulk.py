@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import Annotated, Any, Self
 
 from fastapi import Query, Response
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, model_validator
 from typing_extensions import TypedDict
 
 from layby.api import fields
-from layby.api.fields import AnyCase, CursorId, Input, Note, Number, Rate, existing_id
+from layby.api.fields import AnyCase, Count, CursorId, Input, Note, Number, Rate, existing_id
 from layby.api.guard import Call, guarded_router, needs
 from layby.api.inputs import EntryFilter, Paging, RetrySpecIn
 from layby.api.responses import Page, page, place_of, respond
@@ -49,7 +49,21 @@ class BulkIn(Input):
         None, description="For a retry: try this many, then widen. Stop if more than half of a step fails."
     )
     rate_per_second: Rate | None = None
+    max_total: Count | None = Field(
+        None, description="If more entries match, answer 409 and do nothing. Give a dry run's `total`."
+    )
     dry_run: bool = False
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _no_empty_filter_on_a_skip(cls, sent: Any, parse: ModelWrapValidatorHandler[Self]) -> Self:
+        """Read as left out, a script's unset variable would widen the skip to every entry."""
+        body = parse(sent)
+        if body.action == "skip":
+            for name, value in sent["filter"].items():
+                if value in (None, []) or (isinstance(value, str) and not value.strip()):
+                    raise ValueError(f"filter.{name} is empty: for a skip, give it a value or leave it out")
+        return body
 
     @model_validator(mode="after")
     def _fits_the_action(self) -> Self:
@@ -70,7 +84,10 @@ class BulkIn(Input):
 
 
 class DryRun(TypedDict):
-    """Pass `at` as the filter's `parked_until` to leave out entries parked since this preview."""
+    """Pass `at` as the filter's `parked_until` to leave out entries parked since this preview.
+
+    It is the preview's time, or the filter's own `parked_until` if that is earlier.
+    """
 
     total: int
     sample: list[EntryView]
@@ -117,10 +134,10 @@ async def start_bulk(call: Call, body: BulkIn) -> Response:
     async with call.services.search(MATCHING_SECONDS) as tx:
         if body.dry_run:
             sample = [entry_view(seen) for seen in await reads.page(tx, where, None, SAMPLE)]
-            return respond(DryRun(total=await reads.count(tx, where, None), sample=sample, at=tx.now))
-        bulk = await bulks.create(
-            tx, body.order(), where, body.filter.model_dump(exclude_defaults=True), call.caller
-        )
+            at = min(tx.now, body.filter.parked_until or tx.now)
+            return respond(DryRun(total=await reads.count(tx, where, None), sample=sample, at=at))
+        shown = body.filter.model_dump(exclude_defaults=True)
+        bulk = await bulks.create(tx, body.order(), where, shown, call.caller, body.max_total)
     call.services.hints.give(BULK)
     return respond(_view(bulk), 202)
 

@@ -25,6 +25,7 @@ export const ACTIONS = {
     form: () => h(".fields", specFields()),
     fields: (values) =>
       Object.fromEntries(Object.entries(specOf(values)).filter(([, value]) => value !== null)),
+    incomplete: (values) => Object.values(specOf(values)).every((value) => value === null),
   },
 };
 

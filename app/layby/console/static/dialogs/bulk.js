@@ -15,16 +15,18 @@ import { ACTIONS, verbOf } from "./actions.js";
 const CANARY = 5;
 
 export function actOnMatching(action, filter, pattern) {
-  const { form, fields, danger } = ACTIONS[action];
+  const { form, fields, danger, incomplete } = ACTIONS[action];
   const worded = pattern ? { ...filter, cause: "as above" } : filter;
   const dryRun = {};
   // What matches doesn't depend on the action, and a retry needs no field that is still to be filled in.
-  change("POST", "bulk", { action: "retry", filter, dry_run: true })
-    .then(
-      (data) => (dryRun.data = data),
-      (error) => (dryRun.error = error),
-    )
-    .then(redraw);
+  const look = () =>
+    change("POST", "bulk", { action: "retry", filter, dry_run: true })
+      .then(
+        (data) => (dryRun.data = data),
+        (error) => (dryRun.error = error),
+      )
+      .then(redraw);
+  look();
 
   function view(values) {
     const total = dryRun.data?.total;
@@ -40,18 +42,22 @@ export function actOnMatching(action, filter, pattern) {
       ],
       confirm: title,
       danger,
-      disabled: !total,
+      disabled: !total || incomplete?.(values),
     };
   }
 
   openDialog(view, async (values) => {
     const bulk = await change("POST", "bulk", {
       action,
-      filter: { parked_until: dryRun.data.at, ...filter }, // nothing that was parked after the preview
+      filter: { ...filter, parked_until: dryRun.data.at }, // nothing that was parked after the preview
+      max_total: danger ? dryRun.data.total : null, // nor is anything dropped that has since come to match
       ...(action === "retry_spec" ? { retry_spec: fields(values) } : fields(values)),
       canary: numberOf(values, "canary"),
       rate_per_second: numberOf(values, "rate"),
       note: values.note || null,
+    }).catch(async (error) => {
+      if (error.status === 409) await look();
+      throw error;
     });
     go(href(`operations/${bulk.id}`));
   });

@@ -118,7 +118,7 @@ export const reparkEntry = entryDialog(
         h("p", "Moves the point that retries start from: back to replay more, or forward to drop events."),
         lane(entry, drops ? to : 0n),
         textField(`Start at ${unit}`, "to", String(from), { required: true, inputmode: "numeric" }),
-        textField("New reason", "reason", "", { placeholder: "Optional" }),
+        textField("New reason", "reason", "", { placeholder: "Optional", hint: "The stack trace is cleared." }),
         noteField(),
         drops && notice("warn", `This drops ${points({ unit, from, through: to - 1n })}.`),
       ],
@@ -128,6 +128,7 @@ export const reparkEntry = entryDialog(
   },
   (entry, { to, reason }) => {
     const point = { from_version: entry.from_version, [`from_${bounds(entry).unit}`]: to.trim() };
-    return ["POST", "repark", { ...point, reason }];
+    const present = entry.state === "expired" ? null : entry.reason; // that one would keep it expired
+    return ["POST", "repark", { ...point, reason: reason || present }];
   },
 );

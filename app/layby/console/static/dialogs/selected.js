@@ -12,14 +12,16 @@ import { ACTIONS, verbOf } from "./actions.js";
 const WHY = { 404: "It has resolved meanwhile.", 412: "It changed while you were looking." };
 
 export function actOnSelected(action, items, onDone) {
-  const { form, fields, danger } = ACTIONS[action];
+  const { form, fields, danger, incomplete } = ACTIONS[action];
   const [method, route] = action === "retry_spec" ? ["PUT", "retry-spec"] : ["POST", action];
   const title = `${verbOf(action)} ${entries(items.length)}`;
+  const [waiting, left] = [[...items], []]; // a second submit, after an error, goes on where this stopped
 
-  async function submit(values) {
+  async function submit(values, isOpen) {
     const body = { ...fields(values), note: values.note || null };
-    const left = [];
-    for (const entry of items) {
+    for (; waiting.length; waiting.shift()) {
+      if (!isOpen()) throw new Error(`Cancelled. Nothing was done to the last ${entries(waiting.length)}.`);
+      const [entry] = waiting;
       try {
         await change(method, path`entries/${entry.id}/${route}`, body, entry.revision);
         onDone(entry);
@@ -33,7 +35,13 @@ export function actOnSelected(action, items, onDone) {
     else toast(`Asked for ${entries(items.length)}: ${ACTIONS[action].label.toLowerCase()}.`);
   }
   openDialog(
-    () => ({ title, body: [preview(items), form(), noteField(danger)], confirm: title, danger }),
+    (values) => ({
+      title,
+      body: [preview(items), form(), noteField(danger)],
+      confirm: title,
+      danger,
+      disabled: incomplete?.(values),
+    }),
     submit,
   );
 }

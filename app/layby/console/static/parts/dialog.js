@@ -10,7 +10,7 @@ let opened = 0;
 
 /**
  * `view(values)` gives `{ title, body, confirm, danger, disabled }` for the form's values as they stand.
- * What `submit(values)` throws is shown in the form. With no `submit` the dialog only informs.
+ * What `submit(values, isOpen)` throws is shown in the form. With no `submit` the dialog only informs.
  */
 export function openDialog(view, submit) {
   current = { view, submit, key: ++opened, values: {} };
@@ -46,7 +46,7 @@ export function dialog() {
     Object.assign(own, { busy: true, problem: null });
     read(event.target);
     try {
-      await own.submit(own.values);
+      await own.submit(own.values, () => own === current);
       close();
     } catch (error) {
       own.problem = error.message;
@@ -55,6 +55,7 @@ export function dialog() {
     own.busy = false;
     refresh();
     redraw();
+    queueMicrotask(() => read(event.target)); // a view of newer data may have changed the fields
   }
 
   return h(

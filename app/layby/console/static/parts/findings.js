@@ -21,7 +21,9 @@ export function verdict(summaries, nodes) {
   const ownerless = nodes && !nodes.some((node) => node.shards.length > 0);
   const down = summaries.filter((each) => each.open_breakers.length > 0);
   const paused = summaries.filter((each) => each.paused);
-  const late = summaries.filter((each) => each.longest_overdue_ms > LATE_MS);
+  const late = summaries.filter(
+    (each) => !each.paused && each.has_endpoint && each.longest_overdue_ms > LATE_MS,
+  );
 
   const findings = [
     ownerless && finding("bad", "alert", "No owner node is running", href("nodes")),
