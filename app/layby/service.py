@@ -101,6 +101,6 @@ async def run_node(
 
 def _calm_the_garbage_collector() -> None:
     """A batch allocates thousands of short-lived objects; collecting after every 700 is wasted work."""
-    gc.collect()
     gc.freeze()
     gc.set_threshold(50_000)
+    gc.enable()

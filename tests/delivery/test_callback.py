@@ -52,6 +52,7 @@ def test_the_call_says_what_to_replay_and_is_signed(layby, name, subscriber):
         pytest.param(HANDLED | {"through_version": 4}, "version 4", id="before from"),
         pytest.param(HANDLED | {"through_position": 9}, "position", id="incomparable"),
         pytest.param(HANDLED | {"throughVersion": 4}, "version 4", id="camelCase"),
+        pytest.param(HANDLED | {"data": {"through_version": 5}}, "data.through_version", id="nested point"),
         pytest.param(failed("a\0b\ud800"), "a\ufffdb\ufffd", id="unstorable reason"),
         pytest.param(failed("x" * 30_000), "[cut]", id="long reason"),
         pytest.param(Reply(500, itertools.repeat(b"x" * 2**20, 50)), "500", id="50 MB"),
@@ -79,9 +80,10 @@ def test_anything_but_a_clear_answer_is_a_failed_retry_that_says_why(layby, name
     [
         {"outcome": "HANDLED"},
         HANDLED | {"through_version": None},
+        HANDLED | {"throughput": 3},
         Reply(200, gzip.compress(HANDLED_JSON), GZIP),
     ],
-    ids=["capitals", "null point", "gzip"],
+    ids=["capitals", "null point", "a field of its own", "gzip"],
 )
 def test_handled_as_it_is_really_sent(layby, name, subscriber, answer):
     subscriber.answer = answer

@@ -34,6 +34,11 @@ def test_only_the_leading_word_makes_an_entry_skip_only(reason, skip_only):
     assert is_skip_only(reason) == skip_only
 
 
+def test_a_pattern_is_the_masked_start_of_a_long_reason():
+    assert pattern_of("order 17 failed; " * 120) == ("order # failed; " * 120)[:300]
+    assert pattern_of("17, " * 400 + "timed out").endswith("timed out")
+
+
 @given(st.lists(st.sampled_from(["HTTP ", "status ", "S3Error", "order ", "-", ":", ".", *"0156789af "])))
 def test_a_cause_stands_for_exactly_one_pattern(parts):
     reason = "".join(parts)

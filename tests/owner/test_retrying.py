@@ -2,6 +2,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from layby.store.rescheduling import LOCKED_AT_ONCE
 from tests.support.api import QUICK, ok
 from tests.support.subscriber import HANDLED, Gate, failed
 
@@ -125,6 +126,17 @@ def test_a_changed_spec_revives_the_exhausted_and_leaves_a_scheduled_retry_stand
     assert layby.entry(scheduled["id"])["next_attempt_at"] == scheduled["next_attempt_at"]
 
 
+def test_a_changed_spec_revives_more_entries_than_are_locked_at_once(layby, name, subscriber, eventually):
+    count = LOCKED_AT_ONCE + 100
+    layby.subscribe(name, subscriber.url, retry_spec={"max_retries": 0})
+    layby.park_many(name, count)
+    eventually(
+        lambda: all(entry["next_attempt_at"] for entry in layby.entries(name, limit=1000)), interval=0.2
+    )
+    layby.subscribe(name, subscriber.url, retry_spec={"max_retries": 1})
+    eventually(lambda: layby.count(name, state="scheduled") == count, interval=0.2)
+
+
 @pytest.mark.parametrize("cap", [None, 3_600_000])
 def test_huge_retry_counts_get_a_future_time_or_never(layby, name, subscriber, eventually, cap):
     layby.subscribe(name, subscriber.url)
@@ -162,6 +174,21 @@ def test_the_longest_waiting_entry_goes_first(layby, name, subscriber):
     layby.wait_for(layby.entries(name)[1]["id"], revision=1)
     layby.post(f"/v1/subscriptions/{name}/resume")
     assert [call.data["ref"]["id"] for call in subscriber.wait_for_calls(4)] == ["1", "2", "3", "4"]
+
+
+def test_an_aggregate_that_never_catches_up_starves_no_other(layby, name, subscriber):
+    def hold_one_more(call):
+        if call.data["ref"]["id"] == "busy":
+            layby.hold(name, "busy", call.data["through_version"] + 1)
+        return HANDLED
+
+    subscriber.answer = hold_one_more
+    layby.subscribe(name, subscriber.url, max_in_flight=1, retry_spec=QUICK)
+    busy = layby.park(name, "busy")["id"]
+    subscriber.wait_for_calls(3)
+    layby.wait_resolved(layby.park(name, "quiet")["id"])
+    subscriber.answer = HANDLED
+    layby.wait_resolved(busy)
 
 
 def test_a_backlog_drains_past_a_slow_call_with_one_call_each(layby, name, subscriber, eventually):

@@ -1,5 +1,6 @@
 """The checks in front of every route: token, role, query and body. No route can be left open."""
 
+import asyncio
 import json
 import logging
 from collections import Counter
@@ -10,7 +11,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
 from layby.api.auth import Forbidden
-from layby.api.problems import PROBLEMS, TooLarge
+from layby.api.problems import PROBLEMS, TooLarge, TooLate
 from layby.api.services import Services
 from layby.domain.access import PERMISSIONS, Caller, Permission
 from layby.domain.errors import Invalid, Unavailable
@@ -18,6 +19,7 @@ from layby.domain.errors import Invalid, Unavailable
 log = logging.getLogger(__name__)
 
 MOST_BODY_BYTES = 8 * 1024 * 1024
+LONGEST_UPLOAD_SECONDS = 60
 # All requests in progress together. Each counts as its body plus an allowance for the rest.
 MOST_BYTES_IN_PROGRESS = 48 * 1024 * 1024
 REQUEST_ALLOWANCE = 16 * 1024
@@ -113,11 +115,16 @@ async def _read_body(call: Call) -> None:
     if int(call.headers.get("content-length", 0)) > MOST_BODY_BYTES:
         raise too_large
     body = bytearray()
-    async for chunk in call.stream():
-        body += chunk
-        if len(body) > MOST_BODY_BYTES:
-            raise too_large
-        _admit(call, len(chunk))
+    try:
+        # A sender that has vanished would otherwise keep its part of the node's room for ever.
+        async with asyncio.timeout(LONGEST_UPLOAD_SECONDS):
+            async for chunk in call.stream():
+                body += chunk
+                if len(body) > MOST_BODY_BYTES:
+                    raise too_large
+                _admit(call, len(chunk))
+    except TimeoutError:
+        raise TooLate("body_too_slow", f"The body took over {LONGEST_UPLOAD_SECONDS} s to arrive.") from None
     try:
         call.parsed = json.loads(body) if body else None
     except (ValueError, RecursionError) as error:

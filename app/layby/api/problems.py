@@ -34,10 +34,15 @@ class TooLarge(Refusal):
     pass
 
 
+class TooLate(Refusal):
+    pass
+
+
 _STATUS: dict[type[Refusal], int] = {
     Unauthorized: 401,
     Forbidden: 403,
     NotFound: 404,
+    TooLate: 408,
     Conflict: 409,
     Stale: 412,
     TooLarge: 413,

@@ -27,6 +27,7 @@ class Services:
     ) -> None:
         self.settings = settings
         self.database = database
+        self.for_parks = for_parks
         self.hints = hints
         self.ledger = Ledger(database)
         self.parks = GroupCommit[Park, Parked](Ledger(for_parks).park)

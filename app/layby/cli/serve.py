@@ -1,5 +1,6 @@
 """`layby serve` and `layby migrate`. The server is imported late, so that other commands start quickly."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ def serve(
     role: Annotated[str | None, typer.Option(help="api, owner or all.", show_default="all")] = None,
 ) -> None:
     """Migrate the database, then run the API and the owner."""
+    gc.disable()  # until the node has started: collecting among the imports takes a fifth of their time
     from layby import startup
     from layby.settings import load_settings
 

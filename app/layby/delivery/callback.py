@@ -19,6 +19,9 @@ from layby.domain.answers import Answer, Attempt, Expired, Failed, Handled
 from layby.domain.entry import Entry, span
 from layby.domain.subscription import Subscription
 
+# A scan that takes longer than this has stalled. Below it, a deadline that passes is simply too short.
+STALL_SECONDS = 0.5
+
 _encode = msgspec.json.Encoder().encode
 _shown = lru_cache(maxsize=4096)(addresses.shown)
 
@@ -60,9 +63,12 @@ class Callback:
         self._calls: list[_Call] = []
         self._winner: _Call | None = None
 
-    async def run(self) -> Answer:
+    async def run(self) -> Answer | None:
+        """None if the node stalled past the deadline before it could call, which is no fault of the entry."""
         route, options = self.route, self.route.subscription.policy.hedging
         left = route.claimed_tick + self._seconds - time.monotonic()
+        if left <= 0 and self._seconds >= STALL_SECONDS:
+            return None
         route.budget.refill(options.budget_ratio)
         race = hedging.Hedging[_Call](
             name=route.subscription.name,
@@ -75,8 +81,8 @@ class Callback:
             if left > 0:  # a node that was frozen must not call under a claim that may have expired
                 async with asyncio.timeout(left):
                     self._winner = await race.execute(self._call)
-        except TimeoutError:
-            pass
+        except TimeoutError:  # an answer may have come while a hedge waited for the rate
+            self._winner = next((call for call in self._calls if call.reply and call.reply.final), None)
         self._learn()
         if self._winner is None or self._winner.reply is None:
             return Failed(self._timed_out([call for call in self._calls if call.reply is None]))

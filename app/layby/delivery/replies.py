@@ -25,7 +25,8 @@ EXPECTED = 'expected 200 with {"outcome": "handled"}, "failed" or "expired"'
 
 _EXCERPT_BYTES = 2_000
 _EXCERPT_SECONDS = 0.25
-_NAMES_A_POINT = re.compile("version|position|through|offset")
+_POINT_WORDS = ("version", "position", "through", "offset")
+_URL = re.compile(r"https?://\S+")
 
 
 class Reply(Struct, frozen=True, gc=False):
@@ -44,9 +45,9 @@ def from_error(error: Exception, endpoint: str) -> Reply:
     if isinstance(error, aiohttp.ClientConnectorError):
         cause = getattr(error.os_error, "strerror", None) or error.os_error
         return failure(f"Can't connect to {endpoint}: {cause}", outage=True, refused=True)
-    # Some of aiohttp's errors print the whole URL.
     cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
-    line = " ".join(str(cause).split())
+    # Some of aiohttp's errors print the whole URL, whose query may be a secret.
+    line = _URL.sub("it", " ".join(str(cause).split()))
     return failure(f"The call to {endpoint} broke: {type(error).__name__}: {line}", outage=True)
 
 
@@ -97,9 +98,12 @@ _usual = lru_cache(maxsize=32)(_reply)  # nearly every answer is the same few by
 
 
 def _handled(fields: dict[str, Any]) -> Handled:
-    # Ignoring a misspelt point would confirm events that the subscriber never reached.
-    for name in fields.keys() - {"through_version", "through_position"}:
-        if _NAMES_A_POINT.search(name):
+    # Ignoring a misspelt or misplaced point would confirm events that the subscriber never reached.
+    nested = {
+        f"{name}.{inner:.64}" for name, value in fields.items() if isinstance(value, dict) for inner in value
+    }
+    for name in (fields.keys() | nested) - {"through_version", "through_position"}:
+        if any(word.endswith(_POINT_WORDS) for word in re.split("[._]", to_snake(name))):
             raise ValueError(f"has the field {name!r}, where through_version or through_position is meant")
     return Handled(_number(fields, "through_version"), _number(fields, "through_position"))
 

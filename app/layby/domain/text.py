@@ -18,7 +18,7 @@ _STATUS = r"\b(?:HTTP|status(?: code)?)[ :=]*[1-5]\d\d\b"
 _VARIABLE = "|".join(
     [
         r"\b[a-z]{2,12}://\S+",
-        r"[\w.+-]{1,64}@[\w-]+\.[\w.-]+",
+        r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+\.[\w.-]+",
         r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?=\d|[A-Z][a-z]{2} )",
         r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6} (?=\d)",
         r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
@@ -61,8 +61,16 @@ def is_skip_only(reason: str) -> bool:
 
 def pattern_of(reason: str) -> str:
     """The reason with its ids, numbers, addresses and times replaced by `#`."""
-    masked = _TOKEN.sub(lambda found: found[1] or "#", reason)
-    return " ".join(_RUN.sub("#", masked).split())[:_PATTERN_CHARS]
+    masked, read = "", 0
+    for found in _TOKEN.finditer(reason):
+        masked, read = masked + reason[read : found.start()] + (found[1] or "#"), found.end()
+        if len(masked) > _PATTERN_CHARS and len(masked := _tidy(masked)) > _PATTERN_CHARS:
+            break  # the rest would be cut off, and masking it is slow
+    return _tidy(masked + reason[read:])[:_PATTERN_CHARS]
+
+
+def _tidy(masked: str) -> str:
+    return " ".join(_RUN.sub("#", masked).split())
 
 
 def cause_of(reason: str) -> str:

@@ -104,7 +104,7 @@ class Runner:
     async def _retry(self, lane: Lane, callback: Callback, unanswered: Abandoned) -> None:
         answer: Answer = unanswered
         try:
-            answer = await callback.run()
+            answer = await callback.run() or unanswered
         except Exception as error:
             log.exception("a retry crashed", extra={"entry_id": callback.entry.id})
             answer = Failed(f"Layby failed to make the call: {type(error).__name__}")

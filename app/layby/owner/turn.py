@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from layby.delivery.callback import time_allowed
 from layby.delivery.health import RAMP_START, Verdict
 from layby.domain import owning, traffic
-from layby.domain.entry import Entry
+from layby.domain.entry import OWNER, Entry
 from layby.domain.retry import DAWN, NEVER
 from layby.owner.lane import Lane
 from layby.store.queues import Ask
@@ -67,7 +67,9 @@ class Turn:
                 self.chores.append(entry.id)
             return
         if entry.request is not None and not owning.wants_skip(entry):
-            self._ready.append((DAWN, entry))
+            # Busy aggregates renew the owner's requests without end, so those take turns with due entries.
+            first = entry.request.actor != OWNER or self.lane.follow_ups_first
+            self._ready.append((DAWN if first else self.now, entry))
             return
         self._unscheduled += entry.next_attempt_at is None
         if entry.request is not None:
@@ -110,6 +112,7 @@ class Turn:
     def conclude(self, claimed: int) -> None:
         """Once it is all committed: forget what has been shared, and say when to look again."""
         lane, health = self.lane, self.lane.health
+        lane.follow_ups_first ^= claimed > 0
         for endpoint, verdict in self.verdicts.items():
             if health.verdicts.get(endpoint) is verdict:
                 del health.verdicts[endpoint]

@@ -69,6 +69,7 @@ async def step(tx: Transaction, before: Bulk) -> Bulk:
     stride = rules.stride(bulk, BATCH)
     if most := rules.room(bulk, stride, tx.now):
         ready = [name for name in bulk.subscriptions if queued[name] <= stride]
+        ready.sort(key=stalled.__contains__)  # or a canary's step could go wholly to one that is paused
         bulk = rules.judge(await _release(tx, bulk, ready, most, found), tx.now)
 
     busy = True

@@ -49,7 +49,7 @@ class Ledger:
             found = await writes.lock_keys(tx, {event.key for events in requests for event in events})
             standing = dict(found)
             results = [_hold_all(standing, events) for events in requests]
-            await writes.save(tx, [Change(entry) for key, entry in standing.items() if entry != found[key]])
+            await writes.reach(tx, [entry for key, entry in standing.items() if entry != found[key]])
         return results
 
     async def settle(self, retries: Sequence[Retry]) -> None:

@@ -12,7 +12,6 @@ from sqlalchemy.dialects.postgresql import insert
 
 from layby.domain.access import Scope
 from layby.domain.errors import Conflict, NotFound
-from layby.domain.retry import DAWN, NEVER
 from layby.domain.subscription import Policy, Subscription
 from layby.domain.traffic import Traffic
 from layby.store.database import Transaction
@@ -33,15 +32,6 @@ _SELECT = """
         SELECT state, revision FROM traffic WHERE subscription = name LIMIT 1) AS shared ON true
     WHERE name = ANY(:names)"""
 _LOAD = {False: text(_SELECT), True: text(f"{_SELECT} FOR KEY SHARE OF subscriptions")}
-_UNSCHEDULE = text("""
-    UPDATE entries SET next_attempt_at = NULL, revision = revision + 1, changed_at = now()
-    WHERE id = ANY(ARRAY(
-        SELECT id FROM entries
-        WHERE queue = 'scheduled' AND subscription = :name AND queued_at >= :since
-            AND retry_spec IS NULL AND (retries < :max_retries OR queued_at < :never)
-            AND NOT skip_only AND recoverable <> 'unrecoverable'
-        ORDER BY queued_at))
-    AND next_attempt_at IS NOT NULL""")
 
 
 class Standing(Struct, frozen=True):
@@ -101,8 +91,8 @@ async def ensure(tx: Transaction, names: Collection[str]) -> int:
 
 async def put(
     tx: Transaction, name: str, policy: Policy, secret: str | None, overlap: timedelta
-) -> tuple[bool, str | None]:
-    """Returns whether the subscription is new, and its secret if one had to be generated."""
+) -> tuple[Subscription | None, str | None]:
+    """Returns the subscription as it was, if it existed, and its secret if one had to be generated."""
     await tx.run(_EXCLUDE_OWNERS, name=name)
     created = await ensure(tx, [name]) == 1
     before = (await get(tx, name)).subscription
@@ -110,13 +100,7 @@ async def put(
     await _set(tx, name, policy=policy, **_rotation(tx, before, secret or generated, overlap))
     if policy.source_retention_ms != before.policy.source_retention_ms:
         await _set(tx, name, source_checked_at=None)  # entries may now be past the warning, untold
-    if policy.retry_spec != before.policy.retry_spec:
-        # Nobody chose the spec of a subscription that a park created, so none of its schedules stand.
-        since = NEVER if before.secret else DAWN
-        await tx.run(
-            _UNSCHEDULE, name=name, since=since, never=NEVER, max_retries=policy.retry_spec.max_retries
-        )
-    return created, generated
+    return None if created else before, generated
 
 
 async def set_paused(tx: Transaction, name: str, paused: bool) -> None:

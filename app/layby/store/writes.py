@@ -60,6 +60,10 @@ _ADVANCE = text(f"""
         request = NULL, request_actor = NULL, request_note = NULL, changed_at = now()
     WHERE {_NAMED} AND revision + 1 = {_its("revision", "bigint")}
     RETURNING id, through_version, through_position""")
+_REACH = text(f"""
+    UPDATE entries SET through_version = {_its("versions", "bigint")},
+        through_position = {_its("positions", "bigint")}
+    WHERE {_NAMED}""")
 _INSERT = text(f"""
     WITH added AS (
         INSERT INTO entries ({_WRITTEN})
@@ -119,6 +123,14 @@ async def save(tx: Transaction, changes: Sequence[Change]) -> None:
         await history.record(tx, staying)
         await notices.tell_of(tx, staying)
     await remove(tx, [change for change in changes if change.ending is not None])
+
+
+async def reach(tx: Transaction, held: Collection[Entry]) -> None:
+    """Store only `through`, of entries that this transaction has locked."""
+    if held:
+        columns = zip(*sorted((it.id, it.through.version, it.through.position) for it in held), strict=True)
+        ids, versions, positions = map(as_array, columns)
+        await tx.run(_REACH, ids=ids, versions=versions, positions=positions)
 
 
 async def remove(tx: Transaction, changes: Sequence[Change]) -> set[str]:

@@ -230,7 +230,7 @@ def _order(call: Call, item: ParkIn, specs: dict[str, RetrySpec], traceparent: s
 async def _specs_in_force(call: Call, items: Sequence[ParkIn | Refusal]) -> dict[str, RetrySpec]:
     if not (names := {item.subscription for item in items if isinstance(item, ParkIn) and item.retry_spec}):
         return {}
-    async with call.services.database.transaction() as tx:
+    async with call.services.for_parks.transaction() as tx:
         found = await subscriptions.load(tx, names)
     return {name: standing.subscription.policy.retry_spec for name, standing in found.items()}
 

@@ -17,17 +17,15 @@ from layby.api.problems import documented
 from layby.api.responses import Page, page, place_of, respond
 from layby.api.views import TIMETABLE_ROWS, RetrySpecView
 from layby.delivery import addresses
-from layby.domain.errors import Invalid
+from layby.domain.errors import Invalid, Unavailable
 from layby.domain.subscription import NAME_PATTERN, BreakerSpec, Hedging, Policy
 from layby.hedging import MOST_HEDGED_ATTEMPTS
-from layby.store import subscriptions
+from layby.store import rescheduling, subscriptions
 from layby.store.subscriptions import Standing
 
 router = guarded_router("Subscriptions", "/v1/subscriptions")
 
 DAY_MS = 86_400_000
-# Changing a spec revives, in one transaction, every entry that it no longer exhausts.
-PUT_SECONDS = 120
 
 Name = Annotated[str, Path(pattern=NAME_PATTERN, examples=["billing"])]
 Url = Annotated[str, Field(max_length=2_048, pattern=r"^\s*[^\x00-\x1f]*\s*$"), AfterValidator(str.strip)]
@@ -142,13 +140,19 @@ async def put_subscription(call: Call, name: Name, body: SubscriptionIn) -> Resp
     _check_addresses(body, call.services.settings.allow_link_local)
     policy = msgspec.convert(body.model_dump() | {"endpoints": tuple(dict.fromkeys(body.endpoints))}, Policy)
     overlap = timedelta(milliseconds=body.secret_overlap_ms)
-    async with call.services.database.transaction(seconds=PUT_SECONDS) as tx:
-        created, generated = await subscriptions.put(tx, name, policy, body.secret, overlap)
+    async with call.services.database.transaction() as tx:
+        before, generated = await subscriptions.put(tx, name, policy, body.secret, overlap)
         view = _view(call, await subscriptions.get(tx, name))
+    try:
+        if before is not None:
+            await rescheduling.apply_spec(call.services.database, before, policy)
+    except Unavailable:
+        if generated is None:  # else this answer is the only sight of the secret
+            raise
     call.services.hints.give(name)
     if generated is not None:
         view["secret"] = generated
-    return respond(view, 201 if created else 200)
+    return respond(view, 201 if before is None else 200)
 
 
 @router.get("", response_model=Page[SubscriptionView], openapi_extra=needs("read"))
