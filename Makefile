@@ -18,7 +18,7 @@ demo: $(UV)
 	@exec .venv/bin/layby demo $(ARGS)
 
 test: $(UV)
-	$(RUN) pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(RUN) pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(UV)
 	$(RUN) ruff check

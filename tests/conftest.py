@@ -1,5 +1,6 @@
 """Fixtures for every test: a real PostgreSQL, real Layby processes and a real subscriber."""
 
+import signal
 import uuid
 from contextlib import ExitStack, closing
 
@@ -14,6 +15,9 @@ from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.subscriber import Subscriber  # noqa: E402
 
 NODES = pytest.StashKey[list]()
+
+# A shell's background job ignores Ctrl-C, and so would the programs that the tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The same examples on every run, and no failures from a busy machine.
 settings.register_profile(
@@ -74,9 +78,12 @@ def layby(postgres, template_url, tmp_path_factory):
 
 
 @pytest.fixture
-def name():
+def name(request):
     """A subscription name that no other test uses."""
-    return f"sub-{uuid.uuid4().hex[:12]}"
+    shared = request.getfixturevalue("layby") if "layby" in request.fixturenames else None
+    yield (name := f"sub-{uuid.uuid4().hex[:12]}")
+    if shared:  # or its retries would go on, and reach a later test's subscriber on the same port
+        shared.http.post(f"/v1/subscriptions/{name}/pause")
 
 
 @pytest.fixture

@@ -33,7 +33,10 @@ def run(folder, entries, faults, seed, planted=False, say=print):
     with cluster(folder) as (postgres, members):
         if planted:
             sql(postgres.url(), plant.BUGS)
-        figures = asyncio.run(_drive(postgres, members, journal, entries, plan, Random(seed), say))
+        random = Random(seed)
+        # Two claims are seen only if their calls overlap.
+        subscribers = Subscribers(journal, random, lambda id: planted and id.endswith(plant.CLAIMS_TWICE))
+        figures = asyncio.run(_drive(postgres, members, subscribers, journal, entries, plan, random, say))
     parks = [ack for ack in journal.acks if ack.entry_id]
     figures = {
         "entries": len({ack.entry_id for ack in parks}),
@@ -48,8 +51,7 @@ def run(folder, entries, faults, seed, planted=False, say=print):
     return Result(figures, check(journal))
 
 
-async def _drive(postgres, members, journal, entries, plan, random, say):
-    subscribers = Subscribers(journal, random)
+async def _drive(postgres, members, subscribers, journal, entries, plan, random, say):
     saboteur = Saboteur(postgres, members, subscribers, say)
     headers, timeout = {"Authorization": f"Bearer {TOKEN}"}, aiohttp.ClientTimeout(total=3)
     async with (

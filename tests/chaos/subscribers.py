@@ -17,7 +17,8 @@ POISON = "poison"  # the reason of an event that no retry can get past
 
 
 class Subscribers:
-    def __init__(self, journal, random):
+    def __init__(self, journal, random, slow):
+        self._slow = slow
         self.moods = {}  # by subscription, while it misbehaves
         self._journal, self._random, self._port = journal, random, free_port()
         self.urls = [f"http://127.0.0.1:{self._port}/{replica}" for replica in "ab"]
@@ -63,7 +64,8 @@ class Subscribers:
                 return web.Response(text="<h1>Sign in</h1>", content_type="text/html")
             case "crash":
                 return web.json_response({"outcome": "handled"}, status=500)
-        await asyncio.sleep(0.8 if self._random.random() < 0.01 else self._random.uniform(0.02, 0.12))
+        slow = self._slow(call.key[1]) or self._random.random() < 0.01
+        await asyncio.sleep(0.8 if slow else self._random.uniform(0.02, 0.12))
         return web.json_response(self._handle(call))
 
     def _handle(self, call):
