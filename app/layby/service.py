@@ -15,6 +15,7 @@ import uvicorn
 from layby.api.app import create_app
 from layby.api.services import Services
 from layby.console.site import add_console
+from layby.delivery.connections import Connections
 from layby.delivery.webhooks import Webhooks
 from layby.domain.errors import Unavailable
 from layby.owner.lease import Lease
@@ -56,8 +57,9 @@ async def run_node(
         for_owner, for_parks = pool(6, 5, prepares=True), pool(4, 3, prepares=True)
         for_requests = pool(6, 3)
         for_searches = pool(3, settings.search_timeout_ms / 1000, wait=4)
-        webhooks = Webhooks(settings.allow_link_local)
-        resources.push_async_callback(webhooks.close)
+        connections = Connections(settings.allow_link_local)
+        resources.push_async_callback(connections.close)
+        webhooks = Webhooks(connections)
         hints = Hints(for_owner, node)
         lease = Lease(pool(1, 2), node, settings.role, settings.lease_ttl_ms)  # never waits behind other work
         owner = None if settings.role == "api" else Owner(settings, for_owner, lease, hints, webhooks)

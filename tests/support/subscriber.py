@@ -64,14 +64,16 @@ class Subscriber:
     Those given to `script` are used once each, in order. After them comes `answer`.
     """
 
-    def __init__(self, answer=HANDLED):
+    def __init__(self, answer=HANDLED, tls=None):
         self.answer = answer
         self.calls = []
         self._script = deque()
         self._closed = threading.Event()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.subscriber = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/retry"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}/retry"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()

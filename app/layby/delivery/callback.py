@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-import aiohttp
 import msgspec
 
 from layby import hedging
-from layby.delivery import addresses, replies
+from layby.delivery import addresses, connections, replies
 from layby.delivery.health import Health, HedgeBudget
 from layby.delivery.replies import Reply
 from layby.delivery.webhooks import Webhooks
@@ -70,7 +69,7 @@ class Callback:
         if left <= 0 and self._seconds >= STALL_SECONDS:
             return None
         route.budget.refill(options.budget_ratio)
-        race = hedging.Hedging[_Call](
+        race: hedging.Hedging[_Call] = hedging.Hedging(
             name=route.subscription.name,
             should_handle=_calls_for_another,
             max_hedged_attempts=max(1, options.max_hedged_attempts),
@@ -117,7 +116,7 @@ class Callback:
                 call.endpoint, body, id, now, secrets, entry.traceparent
             ) as response:
                 call.reply = await replies.read(response, _shown(call.endpoint), now)
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
+        except connections.ERRORS as error:
             call.reply = replies.from_error(error, _shown(call.endpoint))
         finally:
             call.ended = time.monotonic()

@@ -13,6 +13,7 @@ import aiohttp
 from msgspec import Struct
 from pydantic.alias_generators import to_snake
 
+from layby.delivery.connections import Response
 from layby.domain.answers import Expired, Failed, Handled
 from layby.domain.entry import Recoverable
 from layby.domain.points import LAST_POINT
@@ -45,13 +46,13 @@ def from_error(error: Exception, endpoint: str) -> Reply:
     if isinstance(error, aiohttp.ClientConnectorError):
         cause = getattr(error.os_error, "strerror", None) or error.os_error
         return failure(f"Can't connect to {endpoint}: {cause}", outage=True, refused=True)
-    cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
+    cause = error.message if isinstance(error, aiohttp.http.HttpProcessingError) else error
     # Some of aiohttp's errors print the whole URL, whose query may be a secret.
     line = _URL.sub("it", " ".join(str(cause).split()))
     return failure(f"The call to {endpoint} broke: {type(error).__name__}: {line}", outage=True)
 
 
-async def read(response: aiohttp.ClientResponse, endpoint: str, now: datetime) -> Reply:
+async def read(response: Response, endpoint: str, now: datetime) -> Reply:
     status = response.status
     if status != 200:
         wait = _retry_after(response.headers.get("Retry-After"), now) if status in (429, 503) else None
@@ -144,7 +145,7 @@ def _retry_after(header: str | None, now: datetime) -> float | None:
     return min(max(seconds, 0.0), LONGEST_RETRY_AFTER_SECONDS)
 
 
-async def _excerpt(response: aiohttp.ClientResponse) -> str:
+async def _excerpt(response: Response) -> str:
     """The start of an error page. The status has said all that matters, so it isn't worth waiting for."""
     with suppress(TimeoutError, aiohttp.ClientError):
         async with asyncio.timeout(_EXCERPT_SECONDS):

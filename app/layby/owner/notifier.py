@@ -5,10 +5,9 @@ import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-import aiohttp
 import msgspec
 
-from layby.delivery import notification
+from layby.delivery import connections, notification
 from layby.delivery.webhooks import Webhooks
 from layby.domain import storms
 from layby.domain.entry import new_id
@@ -72,7 +71,7 @@ class Notifier:
                 if 200 <= response.status < 300:
                     return True
                 cause = f"HTTP {response.status}"
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except connections.ERRORS as error:
             cause = type(error).__name__  # its text may hold the URL, which is a secret
         log.warning("notification not delivered", extra={"subscription": subscription.name, "cause": cause})
         return False

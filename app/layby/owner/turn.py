@@ -119,11 +119,12 @@ class Turn:
         if self.probed is not None and not claimed:
             # Frees the probe for another entry.
             health.verdicts[self.probed] = Verdict(self._open[self.probed].reason)
-        if self.chores or self._unscheduled >= self._batch or 0 < self._room == self._granted or self.probed:
+        # A lane that has filled its room needs no second look: its next settling brings one.
+        if self.chores or max(self._unscheduled, self._granted) >= self._batch or self.probed:
             lane.look_by(self.tick)
         elif claimed < self._granted:
             lane.look_by(self.tick + WAIT_FOR_ROOM_SECONDS)
-        elif self._room > 0 and len(self._ready) > self._granted:
+        elif min(self._room, len(self._ready)) > self._granted:
             # At random, so that nodes waiting for the same rate or slots each get some.
             lane.look_by(self.tick + WAIT_FOR_ROOM_SECONDS * random.uniform(0.5, 1.5))
         if self.node in self.traffic.shares:
