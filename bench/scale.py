@@ -97,7 +97,7 @@ def _milliseconds(node, path, query, times):
 
 
 def _slow(rig, count):
-    entries = 2_000 * count
+    entries = 1_500 * count
     with rig.database() as url, ExitStack() as stack:
         node, *_ = [stack.enter_context(rig.node(url, max_concurrency=100)) for _ in range(count)]
         fair = [SHARDS // count] * count

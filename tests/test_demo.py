@@ -37,7 +37,7 @@ def is_free(port):
     return False
 
 
-def test_tells_four_stories_fills_the_ledger_and_cleans_up_on_ctrl_c(tmp_path):
+def test_tells_four_stories_fills_the_ledger_and_cleans_up_on_ctrl_c(tmp_path, eventually):
     port = free_port()
     with demo(tmp_path, "--port", port) as process:
         outage, slow, poison, expired = read_until(process, "Meanwhile").split("\n\n")[2:6]
@@ -50,6 +50,7 @@ def test_tells_four_stories_fills_the_ledger_and_cleans_up_on_ctrl_c(tmp_path):
         [folder] = tmp_path.iterdir()
         api = Api(f"http://127.0.0.1:{port}", (folder / "admin-token").read_text().strip())
         with api.http:
+            eventually(lambda: api.count("analytics", state="expired"), 60)  # at their next retry
             entries = api.items("/v1/entries")
             assert "Traceback" in api.entry(api.entries("emails")[0]["id"])["detail"]
         states = {"scheduled", "exhausted", "unrecoverable", "expired", "paused", "no_endpoint"}

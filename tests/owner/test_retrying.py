@@ -2,6 +2,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from layby.owner.scanner import CALM
 from layby.store.rescheduling import LOCKED_AT_ONCE
 from tests.support.api import QUICK, ok
 from tests.support.subscriber import HANDLED, Gate, failed
@@ -197,3 +198,12 @@ def test_a_backlog_drains_past_a_slow_call_with_one_call_each(layby, name, subsc
     ids = layby.park_many(name, 1200)
     eventually(lambda: layby.count(name) == 1, timeout=25, interval=0.1)
     assert sorted(call.data["entry_id"] for call in subscriber.calls) == sorted(ids)
+
+
+def test_a_node_that_was_idle_finds_what_it_then_schedules(start_node, subscriber):
+    node = start_node(scan_interval_ms=10)
+    node.subscribe("billing", subscriber.url, retry_spec={"min_backoff_ms": 2_000})  # past the look-ahead
+    entry = node.park("billing")
+    node.wait_resolved(entry["id"])
+    [retried] = node.history(entry["id"], "retried")
+    assert timedelta(seconds=2) <= when(retried["at"]) - when(entry["failed_at"]) < CALM * 0.7

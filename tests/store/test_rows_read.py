@@ -86,7 +86,7 @@ def asks(now, most):
 async def test_the_survey_reads_one_row_a_queue(reading):
     async with reading(at_most=50) as tx:
         heads = await queues.survey(tx, tx.now)
-        assert sorted(name for name, _, _ in heads) == NAMES
+        assert sorted(head.subscription for head in heads) == NAMES
 
 
 async def test_the_scan_reads_what_is_due(reading):

@@ -10,14 +10,18 @@ def shard_of(subscription: str, partition: int) -> int:
     return (crc32(subscription.encode()) + partition) % SHARDS
 
 
+def fair_share(node: str, owners: Collection[str]) -> int:
+    if node not in owners:
+        return 0
+    each, spare = divmod(SHARDS, len(owners))
+    return each + (sorted(owners).index(node) < spare)
+
+
 def rebalance(
     node: str, owners: Collection[str], held: Collection[int], free: Collection[int]
 ) -> tuple[list[int], list[int]]:
     """The shards that `node` should take and should give up, for an even spread that moves few."""
-    quota = 0
-    if node in owners:
-        each, spare = divmod(SHARDS, len(owners))
-        quota = each + (sorted(owners).index(node) < spare)
+    quota = fair_share(node, owners)
     return _spread(free)[: max(0, quota - len(held))], _spread(held)[quota:]
 
 

@@ -15,8 +15,9 @@ from layby.store.database import Database
 log = logging.getLogger(__name__)
 
 TRUSTED_PART = 0.8
-# Renewing is also how a node finds free shards, and one that loses a race for them needs a second round.
-RENEW_SECONDS = 0.5
+# Renewing is also how a node finds free shards, so one that is short of its share does it more often.
+RENEW_SECONDS = 1.0
+SHORT_RENEW_SECONDS = 0.2
 
 
 class Lease:
@@ -28,6 +29,7 @@ class Lease:
         self._ttl = ttl_ms / 1000
         self._draining = False
         self._shards: frozenset[int] = frozenset()
+        self._share = 0
         self._trusted_until = 0.0
         self._renewing = asyncio.Lock()
         metrics.OWNED_SHARDS.set_function(lambda: len(self.shards))
@@ -49,13 +51,14 @@ class Lease:
                 if not away:
                     log.warning("can't renew the lease", extra={"cause": error.detail})
                 away = True
-            await asyncio.sleep(min(RENEW_SECONDS, self._ttl / 4))
+            short = away or len(self._shards) < self._share
+            await asyncio.sleep(min(SHORT_RENEW_SECONDS if short else RENEW_SECONDS, self._ttl / 4))
 
     async def renew(self) -> None:
         async with self._renewing:
             began, had = time.monotonic(), self.shards
             async with self._database.transaction(indexed=False) as tx:
-                held = await leases.renew(
+                held, self._share = await leases.renew(
                     tx, self.node, self._role, self._draining, timedelta(seconds=self._ttl)
                 )
             self._shards, self._trusted_until = held, began + self._ttl * TRUSTED_PART

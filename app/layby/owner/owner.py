@@ -37,7 +37,7 @@ class Owner:
         )
         self._runner.on_settled = self._scanner.nudge
         hints.on_hint = self._take_hint
-        lease.on_change = lambda: self._timers.run_now(self._scanner.survey)
+        lease.on_change = self._look_at_new_shards
 
     def loops(self) -> list[Coroutine[None, None, None]]:
         """They run for as long as the node does."""
@@ -55,6 +55,10 @@ class Owner:
         async with self._scanner.scanning:
             pass
         await self._runner.finish(self._settings.shutdown_grace_ms / 1000)
+
+    def _look_at_new_shards(self) -> None:
+        self._scanner.stir()
+        self._timers.run_now(self._scanner.survey)
 
     def _take_hint(self, topic: str) -> None:
         if topic == BULK:

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import timedelta
 
 from layby.delivery import addresses
 from layby.domain import answers, owning
@@ -25,6 +26,10 @@ log = logging.getLogger(__name__)
 ENTRIES_A_SCAN = 500
 TURNS_A_SCAN = 25
 PAUSE_AFTER_FAILURE_SECONDS = 0.2
+# Only a scan schedules. So if nothing is queued this far ahead, and there is no scan, the survey can leave
+# the schedule unread for as long. With many subscriptions, reading it is most of what an idle node does.
+CALM = timedelta(seconds=10)
+_UNFORESEEN = [queue for queue in queues.QUEUES if queue != "scheduled"]
 
 
 class Scanner:
@@ -35,7 +40,12 @@ class Scanner:
         self._lanes: dict[str, Lane] = {}
         self._interested: dict[Lane, None] = {}  # lanes with a time to look, next in turn first
         self._wake = asyncio.Event()
+        self._stirred_at = self._schedule_read_at = -math.inf
         self.scanning = asyncio.Lock()
+
+    def stir(self) -> None:
+        """The schedule may have changed since it was read."""
+        self._stirred_at = time.monotonic()
 
     def nudge(self, subscription: str, delay: float = 0.0) -> None:
         lane = self._lane(subscription)
@@ -45,11 +55,22 @@ class Scanner:
 
     async def survey(self) -> None:
         """Find the subscriptions that have work now or soon. Hints are quicker, but only this is certain."""
-        if self._lease.shards:
-            async with self._database.transaction() as tx:
-                for name, queue, at in await queues.survey(tx, tx.now + LOOK_AHEAD):
-                    self._lane(name).bookmarks.keep(queue, at)
-                    self.nudge(name, max(0.0, (at - tx.now).total_seconds()))
+        if not self._lease.shards:
+            return
+        tick = time.monotonic()
+        calm = max(self._stirred_at, tick - CALM.total_seconds()) < self._schedule_read_at
+        async with self._database.transaction() as tx:
+            heads = await queues.survey(
+                tx, tx.now + CALM + LOOK_AHEAD, _UNFORESEEN if calm else queues.QUEUES
+            )
+        if not calm:
+            self._schedule_read_at = tick
+        if heads:
+            self.stir()
+        for name, queue, at, movable in heads:
+            if movable and at <= tx.now + LOOK_AHEAD:
+                self._lane(name).bookmarks.keep(queue, at)
+                self.nudge(name, max(0.0, (at - tx.now).total_seconds()))
 
     async def run(self) -> None:
         while True:
@@ -61,6 +82,7 @@ class Scanner:
                 for lane in lanes:
                     lane.look_by(time.monotonic())
                 await asyncio.sleep(PAUSE_AFTER_FAILURE_SECONDS)
+            self.stir()
             self._interested |= {lane: None for lane in lanes if lane.look_at < math.inf}
 
     def _lane(self, name: str) -> Lane:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from sqlalchemy import text
 
-from layby.domain.shards import rebalance
+from layby.domain.shards import fair_share, rebalance
 from layby.store.database import Transaction
 
 _RENEW = text("""
@@ -40,15 +40,17 @@ class Node(Struct, frozen=True):
     shards: Sequence[int]
 
 
-async def renew(tx: Transaction, id: str, role: str, draining: bool, ttl: timedelta) -> frozenset[int]:
-    """Renew the node's lease, move towards its fair share of the shards, and return those it now holds."""
+async def renew(
+    tx: Transaction, id: str, role: str, draining: bool, ttl: timedelta
+) -> tuple[frozenset[int], int]:
+    """Renew the node's lease, and move towards its fair share. Returns its shards, and that share."""
     await tx.run(_RENEW, id=id, role=role, draining=draining, expires_at=tx.now + ttl)
     [(owners, held, free)] = await tx.rows(_STANDING, id=id)
     take, give_up = rebalance(id, owners, held, free)
     if give_up:
         await tx.run(_HAND_OVER, shards=give_up, holder=id, to=None)
     taken = (await tx.run(_HAND_OVER, shards=take, holder=None, to=id)).scalars().all() if take else ()
-    return frozenset(held).union(taken).difference(give_up)
+    return frozenset(held).union(taken).difference(give_up), fair_share(id, owners)
 
 
 async def leave(tx: Transaction, id: str) -> None:

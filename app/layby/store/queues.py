@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 from sqlalchemy import text
@@ -13,6 +13,7 @@ from layby.store.database import Transaction, as_array, as_json
 from layby.store.rows import READ, entry_from
 
 Queue = Literal["claimed", "requested", "unscheduled", "scheduled"]
+QUEUES: tuple[Queue, ...] = get_args(Queue)
 
 
 class Ask(Struct, frozen=True):
@@ -23,18 +24,26 @@ class Ask(Struct, frozen=True):
     most: int
 
 
-# Hops from queue to queue, so it reads one row for each that isn't empty, however long they are.
-_HEAD = "SELECT queue, subscription, queued_at FROM entries WHERE queued_at IS NOT NULL"
-_IN_ORDER = "ORDER BY queue, subscription, queued_at LIMIT 1"
-_SURVEY = text(f"""
-    WITH RECURSIVE heads AS (
-        ({_HEAD} {_IN_ORDER})
+class Head(NamedTuple):
+    subscription: str
+    queue: Queue
+    queued_at: datetime
+    movable: bool  # false if it waits for a call, and its subscription takes none
+
+
+# Hops from subscription to subscription, so it reads one row a queue, however long they are.
+_SURVEY = text("""
+    WITH RECURSIVE heads(subscription, queue, queued_at) AS (
+        SELECT '' COLLATE "C", queue COLLATE "C", CAST(NULL AS timestamptz)
+        FROM unnest(CAST(:queues AS text[])) AS queue
         UNION ALL
         SELECT next.* FROM heads, LATERAL (
-            {_HEAD} AND (queue, subscription) > (heads.queue, heads.subscription) {_IN_ORDER}) AS next)
-    SELECT subscription, queue, queued_at FROM heads
-    WHERE queued_at <= :until AND (queue IN ('claimed', 'unscheduled')
-        OR (SELECT has_endpoint AND NOT paused FROM subscriptions WHERE name = subscription))""")
+            SELECT subscription, queue, queued_at FROM entries
+            WHERE queue = heads.queue AND subscription > heads.subscription AND queued_at IS NOT NULL
+            ORDER BY subscription, queued_at LIMIT 1) AS next)
+    SELECT *, queue IN ('claimed', 'unscheduled')
+        OR (SELECT has_endpoint AND NOT paused FROM subscriptions WHERE name = subscription)
+    FROM heads WHERE queued_at <= :until""")
 _FETCH = text(f"""
     SELECT found.* FROM json_to_recordset(CAST(:asks AS json))
         AS ask(subscription text, queue text, first timestamptz, last timestamptz, most int),
@@ -49,9 +58,9 @@ _SWAP_TRAFFIC = text("""
     WHERE traffic.revision + 1 = excluded.revision RETURNING subscription""")
 
 
-async def survey(tx: Transaction, until: datetime) -> Sequence[tuple[str, Queue, datetime]]:
-    """The queues with something to do by `until`, and from when."""
-    return [(name, queue, at) for name, queue, at in await tx.rows(_SURVEY, until=until)]
+async def survey(tx: Transaction, until: datetime, queues: Sequence[Queue] = QUEUES) -> list[Head]:
+    """The first entry of each subscription's queues, where its time comes by `until`."""
+    return [Head(*row) for row in await tx.rows(_SURVEY, until=until, queues=as_array(queues))]
 
 
 async def fetch(
