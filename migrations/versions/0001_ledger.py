@@ -205,4 +205,6 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["subscription"], ["subscriptions.name"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("subscription"),
     )
+    for table in ("entries", "details", "history"):
+        op.execute(f"ALTER TABLE {table} SET (autovacuum_vacuum_scale_factor = 0.02)")
     op.execute("INSERT INTO shards SELECT generate_series(0, 63)")

@@ -13,6 +13,7 @@ SCHEMA = """
         column_default, generation_expression, is_identity)
     FROM information_schema.columns WHERE table_schema = 'public'
     UNION SELECT tablename, indexdef FROM pg_indexes WHERE schemaname = 'public'
+    UNION SELECT relname, unnest(reloptions) FROM pg_class WHERE relnamespace = 'public'::regnamespace
     UNION SELECT conrelid::regclass::text, pg_get_constraintdef(oid) FROM pg_constraint
     WHERE connamespace = 'public'::regnamespace"""
 

@@ -28,6 +28,9 @@ Id = Uuid(as_uuid=False)
 Name = Text(collation="C")  # ordered by code point, whatever the database's locale
 Time = DateTime(timezone=True)
 
+# By default a table is vacuumed once a fifth of it is dead: 200,000 rows when a million entries wait.
+VACUUM_EARLY = {"autovacuum_vacuum_scale_factor": 0.02}
+
 KEY_COLUMNS = ("subscription", "context", "aggregate", "tenant", "aggregate_id")
 
 
@@ -108,10 +111,17 @@ entries = Table(
         "shard",
         postgresql_where=text("queued_at IS NOT NULL"),
     ),
+    postgresql_with=VACUUM_EARLY,
 )
 
 # Stack traces live apart, so that each claim and schedule doesn't copy them.
-details = Table("details", metadata, Column("entry_id", Id, primary_key=True), required("detail", Text))
+details = Table(
+    "details",
+    metadata,
+    Column("entry_id", Id, primary_key=True),
+    required("detail", Text),
+    postgresql_with=VACUUM_EARLY,
+)
 
 # One row a change, which may tell of several events.
 history = Table(
@@ -126,6 +136,7 @@ history = Table(
     required("events", JSON),
     Index("history_at", "at"),
     Index("history_resolved", "aggregate_id", postgresql_where=text("ending IS NOT NULL")),
+    postgresql_with=VACUUM_EARLY,
 )
 
 traffic = Table(
