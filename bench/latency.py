@@ -4,8 +4,9 @@ import random
 import time
 
 from bench import load
+from bench.figures import report
 from bench.load import SUBSCRIPTION
-from bench.rig import percentile, report
+from bench.rig import percentile
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
 

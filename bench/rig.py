@@ -112,12 +112,6 @@ def percentile(values, part):
     return sorted(values)[min(len(values) - 1, int(len(values) * part))]
 
 
-def report(work, figure, against=None, unit="/s"):
-    digits = 0 if figure >= 100 else 1
-    compared = "" if against is None else f" against {against:,.{digits}f}: {figure / against:.2f}x"
-    print(f"{work:<68} {figure:>9,.{digits}f} {unit}{compared}", flush=True)
-
-
 def _median(figures):
     if isinstance(figures[0], dict):
         return {name: statistics.median(each[name] for each in figures) for name in figures[0]}

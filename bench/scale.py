@@ -6,8 +6,9 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
+from bench.figures import report
 from bench.load import SUBSCRIPTION
-from bench.rig import cpu_seconds, report
+from bench.rig import cpu_seconds
 from bench.throughput import BACKLOG, park_rate
 from layby.domain.shards import SHARDS
 from tests.support.filling import FILLED_IDS_END, fill

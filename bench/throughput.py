@@ -5,8 +5,9 @@ import sys
 from functools import partial
 
 from bench import load
+from bench.figures import report
 from bench.load import SUBSCRIPTION
-from bench.rig import DRAINING, cpu_seconds, megabytes, report, running
+from bench.rig import DRAINING, cpu_seconds, megabytes, running
 from tests.support.programs import free_port
 
 BACKLOG = 20_000
