@@ -62,7 +62,15 @@ def event(item: Json) -> str:
         "note": item.get("note"),
         "bulk": item.get("bulk_id"),
     }
-    return "\n".join([what, *(f"{name}: {terminal.line(text)}" for name, text in extras.items() if text)])
+    lines = [what, *(f"{name}: {terminal.line(text)}" for name, text in extras.items() if text)]
+    attempts = item.get("attempts", [])
+    return "\n".join(lines + ([*map(_attempt, attempts)] if len(attempts) > 1 else []))
+
+
+def _attempt(call: Json) -> str:
+    which = f"hedge {call['attempt']}" if call["attempt"] else "first call"
+    ending = f"{call['outcome']} after {call['duration_ms']:,.0f}ms" + (", won" if call["won"] else "")
+    return f"{which} to {terminal.line(call['endpoint'])}: {ending}"
 
 
 def entry_table(items: list[Json], *, stderr: bool = False) -> None:
