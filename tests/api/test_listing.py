@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from tests.support.api import problem, ref
+from tests.support.postgres import sql
 
 LISTS = ["/v1/entries", "/v1/entries/due", "/v1/entries/count"]
 
@@ -14,6 +15,8 @@ def ids(entries):
 
 
 def test_entries_are_ordered_by_code_point_whatever_the_databases_collation(postgres, start_node, name):
+    if sql(postgres.url(), "SELECT current_setting('server_version_num')::int < 150000") == [(True,)]:
+        pytest.skip("a database can have an ICU collation only from PostgreSQL 15")
     node = start_node(postgres.create_database(options="LOCALE_PROVIDER icu ICU_LOCALE 'en'"), role="api")
     words = ["a", "B", "é", "z", "a b", "ab", "\uffff", "😀"]
     refs = [{"context": "c", "aggregate": "a", "tenant": "t", "id": "i"} for _ in range(4 * len(words))]
