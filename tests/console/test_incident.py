@@ -73,7 +73,9 @@ def test_an_operator_clears_an_incident(page, visit, refusals, layby, name, subs
     for line in ("Skipped by the-operator", "Dropped version 1.", "Label written by hand"):
         expect(history).to_contain_text(line)
     page.get_by_role("link", name="Operations").click()
-    expect(rows.filter(has_text="Retry 55 entries")).to_contain_text("the-operator")
+    ours = rows.filter(has_text="The tax service is back")  # other tests share the node
+    expect(ours).to_contain_text("Retry 55 entries")
+    expect(ours).to_contain_text("the-operator")
     page.get_by_role("link", name="Resolved", exact=True).click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Resolved")
     page.get_by_label("Subscription").select_option(name)
