@@ -1,9 +1,10 @@
 """Bulk operations: preview, confirm, follow; and `layby bulk`."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -135,10 +136,10 @@ def _details(bulk: Json) -> None:
     def setting(name: str, value: object) -> str:
         return f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
 
-    took = bulk["ended_at"] and datetime.fromisoformat(bulk["ended_at"]) - datetime.fromisoformat(
-        bulk["created_at"]
-    )
-    after = f" after {times.duration(took / timedelta(milliseconds=1))}" if took else ""
+    after = ""
+    if bulk["ended_at"]:
+        took = datetime.fromisoformat(bulk["ended_at"]) - datetime.fromisoformat(bulk["created_at"])
+        after = f" after {times.duration(math.ceil(took.total_seconds()) * 1000)}"
     terminal.facts(
         [
             ("Bulk", bulk["id"]),
