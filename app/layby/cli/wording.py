@@ -63,8 +63,9 @@ def event(item: Json) -> str:
         "bulk": item.get("bulk_id"),
     }
     lines = [what, *(f"{name}: {terminal.line(text)}" for name, text in extras.items() if text)]
-    attempts = item.get("attempts", [])
-    return "\n".join(lines + ([*map(_attempt, attempts)] if len(attempts) > 1 else []))
+    if len(item.get("attempts", [])) > 1:  # a lone attempt would only repeat the outcome
+        lines += map(_attempt, item["attempts"])
+    return "\n".join(lines)
 
 
 def _attempt(call: Json) -> str:
