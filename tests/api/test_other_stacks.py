@@ -55,6 +55,11 @@ def test_gos_zero_values_are_as_if_left_out(layby, name, zero):
     assert layby.post(f"/v1/entries/{entry['id']}/skip", scope="", note="")["request"] == "skip_event"
 
 
+def test_the_zero_time_in_a_text_is_that_text(layby, name):
+    entry = layby.park(name, ref=ref(tenant=ZERO_TIME), reason=ZERO_TIME, Retries=0)
+    assert (entry["ref"]["tenant"], entry["reason"]) == (ZERO_TIME, ZERO_TIME)
+
+
 @pytest.mark.parametrize("blank", [{"tenant": ""}, {"parked_until": ZERO_TIME}, {"Q": ""}], ids=str)
 def test_a_blank_never_widens_a_skip(layby, name, blank):
     layby.park(name)

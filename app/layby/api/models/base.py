@@ -44,7 +44,7 @@ class Input(BaseModel):
     def _spellings(cls, sent: Any) -> Any:
         if not isinstance(sent, dict):
             return sent
-        names, ignored, may_be_blank = _vocabulary(cls)
+        names, ignored, texts, times = _vocabulary(cls)
         fields: dict[str, Any] = {}
         unknown = []
         for spelling, value in sent.items():
@@ -58,7 +58,9 @@ class Input(BaseModel):
             elif value is None:
                 if name in cls.meaningful_nulls:
                     fields[name] = None
-            elif name not in ignored and not (name in may_be_blank and is_blank(value)):
+            elif not (
+                name in ignored or (name in texts and value == "") or (name in times and is_blank(value))
+            ):
                 fields[name] = value
         return fields
 
@@ -73,25 +75,25 @@ def is_blank(value: Any) -> bool:
 
 
 @cache
-def _vocabulary(model: type[Input]) -> tuple[dict[str, str], frozenset[str], frozenset[str]]:
-    """Names by spelling, those to ignore, and those that a blank leaves out."""
+def _vocabulary(model: type[Input]) -> tuple[dict[str, str], frozenset[str], set[str], set[str]]:
+    """Names by spelling, those to ignore, and the texts and the times that a blank leaves out."""
     ignored = frozenset(model.ignored_fields())
     names = {spelling: name for name in (*model.model_fields, *ignored) for spelling in (name, folded(name))}
-    optional_text = {
-        name for name, it in model.model_fields.items() if not it.is_required() and _is_text(it.annotation)
+    optional = {
+        name: it.annotation
+        for name, it in model.model_fields.items()
+        if model.blanks_are_unset and not it.is_required() and name not in model.meaningful_blanks
     }
-    return (
-        names,
-        ignored,
-        frozenset(optional_text - {*model.meaningful_blanks} if model.blanks_are_unset else ()),
-    )
+    texts, times = ({name for name in optional if _may_be(kind, optional[name])} for kind in (str, datetime))
+    return names, ignored, texts, times
 
 
-def _is_text(kind: Any) -> bool:
-    """Of a type, of a member of a union or of a Literal's value. A list of texts isn't."""
-    if get_origin(kind) in (list, dict):
+def _may_be(kind: type, annotation: Any) -> bool:
+    """By its type, a member of its union or a value of its Literal. A list of them isn't one."""
+    if get_origin(annotation) in (list, dict):
         return False
-    return kind in (str, datetime) or isinstance(kind, str) or any(map(_is_text, get_args(kind)))
+    is_one = annotation is kind or isinstance(annotation, kind)
+    return is_one or any(_may_be(kind, each) for each in get_args(annotation))
 
 
 def on_its_own(rejected: Callable[[Invalid, Any], object] = lambda refusal, _: refusal) -> WrapValidator:
