@@ -94,55 +94,69 @@ def parse_callback(body: bytes, traceparent: str | None) -> Replay:
     if (kind := _field(message, "type", str)) not in ("layby.retry", "layby.events"):
         raise ValueError("type must be layby.retry or layby.events")
     data, timestamp = _field(message, "data", dict), _time(message, "timestamp")
-    return _replay(data, timestamp, traceparent, numbered=kind == "layby.events")
+    _read_points_as_numbers(data)
+    _require_fields(data, numbered := kind == "layby.events")
+    return _replay(data, timestamp, traceparent, numbered=numbered)
 
 
 def parse_claims(answer: Json) -> list[Replay]:
     if not (items := _field(answer, "items", list)):
         return []
     timestamp = _time(answer, "timestamp")
+    for item in items:
+        _read_points_as_numbers(item)
     return [
         _replay(item, timestamp, item.get("traceparent"), numbered=item["carries"] == "numbered_events")
         for item in items
     ]
 
 
-def _replay(data: Json, timestamp: datetime, traceparent: str | None, *, numbered: bool) -> Replay:
-    if isinstance(data.get("through_version"), str):
-        _read_points_as_numbers(data)
+def _require_fields(data: Json, numbered: bool) -> None:
     ref = _field(data, "ref", dict)
     for part in ("aggregate", "id", "context", "tenant"):
         _field(ref, part, str)
-    texts = ["subscription", "entry_id", "retry_id"]
-    numbers = ["partition", "from_version", "through_version", "retries", "attempt"]
-    if data.get("from_position") is not None:
-        numbers += ["from_position", "through_position"]
+    _time(data, "deadline")
+    if numbered or data.get("events") is not None:
+        for event in _field(data, "events", list):
+            _field(event, "version", int)
+    for name in ("subscription", "entry_id", "retry_id"):
+        _field(data, name, str)
+    positions = () if data.get("from_position") is None else ("from_position", "through_position")
+    for name in ("partition", "from_version", "through_version", "retries", "attempt", *positions):
+        _field(data, name, int)
+
+
+def _replay(data: Json, timestamp: datetime, traceparent: str | None, *, numbered: bool) -> Replay:
+    position, events = data.get("from_position"), data.get("events")
     return Replay(
-        ref=ref_from_json(ref),
-        deadline=_time(data, "deadline"),
+        subscription=data["subscription"],
+        ref=ref_from_json(data["ref"]),
+        partition=data["partition"],
+        from_version=data["from_version"],
+        from_position=position,
+        through_version=data["through_version"],
+        through_position=None if position is None else data["through_position"],
+        entry_id=data["entry_id"],
+        retry_id=data["retry_id"],
+        retries=data["retries"],
+        attempt=data["attempt"],
+        deadline=datetime.fromisoformat(data["deadline"]),
         metadata=data.get("metadata") or {},
         traceparent=traceparent,
         timestamp=timestamp,
-        events=_events(data) if numbered or data.get("events") is not None else None,
+        events=None if events is None else tuple(map(carried_from_json, events)),
         numbered=numbered,
-        **{name: _field(data, name, str) for name in texts},
-        **{name: _field(data, name, int) for name in numbers},
     )
 
 
 def _read_points_as_numbers(data: Json) -> None:
     """A subscription that is shared with JavaScript may have `points_as_strings`."""
+    if not isinstance(data.get("through_version"), str):
+        return
     for holder in (data, *(data.get("events") or ())):
         for name, value in holder.items():
             if name.endswith(("version", "position")) and isinstance(value, str):
                 holder[name] = int(value)
-
-
-def _events(data: Json) -> tuple[CarriedEvent, ...]:
-    items = _field(data, "events", list)
-    for item in items:
-        _field(item, "version", int)
-    return tuple(map(carried_from_json, items))
 
 
 def _field(parent: object, name: str, kind: type) -> Any:

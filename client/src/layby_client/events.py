@@ -8,6 +8,8 @@ from uuid import UUID
 Json = dict[str, Any]
 Data = TypeVar("Data", covariant=True)
 
+_set = object.__setattr__  # on a frozen dataclass
+
 
 @dataclass(frozen=True, slots=True, init=False)
 class Ref:
@@ -33,8 +35,12 @@ class Ref:
         context: str = "default",
         tenant: str | int | UUID = "default",
     ) -> None:
-        for name, part in ("aggregate", aggregate), ("id", id), ("context", context), ("tenant", tenant):
-            object.__setattr__(self, name, part if type(part) is str else _text(part, f"A ref's {name}"))
+        _set(
+            self, "aggregate", aggregate if type(aggregate) is str else _text(aggregate, "A ref's aggregate")
+        )
+        _set(self, "id", id if type(id) is str else _text(id, "A ref's id"))
+        _set(self, "context", context if type(context) is str else _text(context, "A ref's context"))
+        _set(self, "tenant", tenant if type(tenant) is str else _text(tenant, "A ref's tenant"))
 
 
 def ref_to_json(ref: Ref) -> Json:
@@ -45,7 +51,7 @@ def ref_from_json(json: Mapping[str, Any]) -> Ref:
     return Ref(json["aggregate"], json["id"], context=json["context"], tenant=json["tenant"])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, init=False)
 class Event(Generic[Data]):
     """One of your events, with its aggregate and what tells it from the others: an id, or a point.
 
@@ -75,11 +81,37 @@ class Event(Generic[Data]):
     traceparent: str | None = None
     edited: bool = False
 
+    def __init__(
+        self,
+        ref: Ref,
+        data: Data,
+        *,
+        version: int | None = None,
+        position: int | None = None,
+        partition: int | None = None,
+        id: str | int | UUID | None = None,
+        headers: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        traceparent: str | None = None,
+        edited: bool = False,
+    ) -> None:
+        # One is made for every message, and a dataclass's own, which sets each field alone, is twice as slow.
+        fields = {
+            "ref": ref,
+            "data": data,
+            "version": version,
+            "position": position,
+            "partition": partition,
+            "id": id if id is None or type(id) is str else _text(id, "An event's id"),
+            "headers": {} if headers is None else headers,
+            "metadata": metadata,
+            "traceparent": traceparent,
+            "edited": edited,
+        }
+        _set(self, "__dict__", fields)
+        self.__post_init__()
+
     def __post_init__(self) -> None:
-        if self.id is not None and type(self.id) is not str:
-            object.__setattr__(self, "id", _text(self.id, "An event's id"))
-        if self.headers is None:  # as most brokers' libraries give it
-            object.__setattr__(self, "headers", {})
         if self.version is None and self.position is None and not self.id:
             raise ValueError("An event needs a version or a position, or an id")
         if self.position is not None and self.partition is None:

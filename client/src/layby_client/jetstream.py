@@ -9,7 +9,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -100,6 +100,9 @@ async def consume(
             await asyncio.sleep(STANDBY_SECONDS)
 
 
+_Arrival = tuple[Msg, str, int, int]  # with its stream, its sequence there, and its time in nanoseconds
+
+
 class _OutOfStep(NatsError):
     """A delivery may have been missed."""
 
@@ -109,8 +112,8 @@ class _Inbox:
 
     def __init__(self, client: Client, intake: Intake[Message, Any]) -> None:
         self._client, self._intake = client, intake
-        self._backlog: Backlog[Message, Msg] = Backlog(still_ours=self._in_step)
-        self._arrivals: dict[int, Msg] = {}  # By stream sequence, so that a redelivery replaces its original.
+        self._backlog: Backlog[Message, _Arrival] = Backlog(still_ours=self._in_step)
+        self._arrivals: dict[int, _Arrival] = {}  # By sequence, so that a redelivery replaces its original.
         self._heard = asyncio.Event()
         self._delivered: int | None = None  # The consumer's sequence, which counts redeliveries too.
         self._missed = False
@@ -148,9 +151,9 @@ class _Inbox:
                 with self._backlog.batch() as events:
                     await subscriber.process_batch(events, done=self._backlog.settle)
             finally:
-                for each in self._backlog.take_receipts():
-                    await each.ack()
-                    self._acknowledged = each.metadata.sequence.stream
+                for delivery, _, sequence, _ in self._backlog.take_receipts():
+                    await delivery.ack()
+                    self._acknowledged = sequence
             # A handler that never suspends would starve the connection and the retries.
             await asyncio.sleep(0)
         raise _OutOfStep("A delivery was missed, or the connection was lost")
@@ -176,14 +179,14 @@ class _Inbox:
         if not delivery.reply.startswith("$JS.ACK."):
             await self._answer_server(delivery.reply, delivery.headers or {})
             return
-        sequence = delivery.metadata.sequence
-        self._expect(sequence.consumer - 1)
-        self._delivered = sequence.consumer
+        stream, sequence, delivered, nanoseconds = _metadata(delivery.reply)
+        self._expect(delivered - 1)
+        self._delivered = delivered
         if self._missed:
             return
-        if sequence.stream > self._taken:
-            self._arrivals[sequence.stream] = delivery
-        elif sequence.stream <= self._acknowledged:  # The acknowledgement was lost, or crossed with this.
+        if sequence > self._taken:
+            self._arrivals[sequence] = delivery, stream, sequence, nanoseconds
+        elif sequence <= self._acknowledged:  # The acknowledgement was lost, or crossed with this.
             await delivery.ack()
 
     async def _answer_server(self, reply: str, headers: Mapping[str, str]) -> None:
@@ -197,16 +200,26 @@ class _Inbox:
     def _expect(self, delivered: int) -> None:
         self._missed |= self._delivered not in (None, delivered)
 
-    def _take(self, delivery: Msg) -> None:
-        metadata = delivery.metadata
-        stream, sequence, time = metadata.stream, metadata.sequence.stream, metadata.timestamp
+    def _take(self, arrival: _Arrival) -> None:
+        delivery, stream, sequence, nanoseconds = arrival
+        time = datetime.fromtimestamp(nanoseconds / 1e9, UTC)
         # Read-only headers, so that a handler that fails can't have changed what is parked.
         headers = MappingProxyType(delivery.headers or {})
         message = Message(stream, sequence, time, delivery.subject, delivery.data, headers)
         # The time tells a message from the one that had its sequence before the stream was made anew.
-        id = f"{stream}/{sequence}@{int(time.timestamp() * 1000)}"
-        self._backlog.add(self._intake.event(message, fitting_id(id)), delivery)
+        id = f"{stream}/{sequence}@{nanoseconds // 1_000_000}"
+        self._backlog.add(self._intake.event(message, fitting_id(id)), arrival)
         self._taken = sequence
+
+
+def _metadata(reply: str) -> tuple[str, int, int, int]:
+    """A delivery's stream, its sequences there and in the consumer, and its time.
+
+    `Msg.metadata` reads the same from the reply subject, but takes as long as all the rest of this adapter.
+    """
+    parts = reply.split(".")  # $JS.ACK, perhaps a domain and an account, and then these
+    stream, _, _, sequence, delivered, nanoseconds = parts[2:8] if len(parts) == 9 else parts[4:10]
+    return stream, int(sequence), int(delivered), int(nanoseconds)
 
 
 class _Packer:

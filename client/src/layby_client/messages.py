@@ -59,8 +59,9 @@ def _require_storable(id: str, *others: str) -> None:
 
 
 def fitting_id(text: str) -> str:
-    """`as_id`, for an id that the adapter has put together itself."""
-    return text if text.isascii() and len(text) <= MAX_ID_BYTES else as_id(text.encode())
+    """`as_id` for text. Nearly every id fits as it is, and that is quick to see."""
+    fits = text.isascii() and text.isprintable() and len(text) <= MAX_ID_BYTES and not text.isspace()
+    return text if fits else as_id(text.encode())
 
 
 def as_id(raw: bytes) -> str:

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, suppress
-from types import AsyncGeneratorType, GeneratorType, MethodType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 P = ParamSpec("P")
@@ -34,8 +34,8 @@ class Mode:
         raise NotImplementedError
 
     async def _call_handler(self, handle: Callable[..., Any], event: object) -> None:
-        if isinstance(await self._call(handle, event), _GENERATORS):
-            raise _generator_as_handler(handle)
+        """`_call`, by a shorter way, and refusing a generator."""
+        raise NotImplementedError
 
 
 class _ThreadMutex:
@@ -62,6 +62,13 @@ class Blocking(Mode):
             raise _async_in_blocking(function)
         return result
 
+    async def _call_handler(self, handle: Callable[..., Any], event: object) -> None:
+        if (result := handle(event)) is not None:
+            if inspect.isawaitable(result):
+                raise _async_in_blocking(handle)
+            if isinstance(result, _GENERATORS):
+                raise _generator_as_handler(handle)
+
     def _new_mutex(self) -> AbstractAsyncContextManager[None]:
         return _ThreadMutex()
 
@@ -77,14 +84,28 @@ class Awaiting(Mode):
             result = function(*args, **kwargs)
             return await result if inspect.isawaitable(result) else result
         except asyncio.CancelledError as error:
-            task = asyncio.current_task()
-            if task is None or task.cancelling():
-                raise
-            # Nobody cancelled this task, so the function has failed like any other.
-            raise RuntimeError("Something that it awaited was cancelled") from error
+            _fail_unless_cancelling(error)
+            raise
+
+    async def _call_handler(self, handle: Callable[..., Any], event: object) -> None:
+        try:
+            result = handle(event)
+            if type(result) is CoroutineType or inspect.isawaitable(result):
+                result = await result
+        except asyncio.CancelledError as error:
+            _fail_unless_cancelling(error)
+            raise
+        if result is not None and isinstance(result, _GENERATORS):
+            raise _generator_as_handler(handle)
 
     def _new_mutex(self) -> AbstractAsyncContextManager[None]:
         return asyncio.Lock()
+
+
+def _fail_unless_cancelling(error: asyncio.CancelledError) -> None:
+    """If nobody cancelled this task, the function that it called has failed like any other."""
+    if (task := asyncio.current_task()) and not task.cancelling():
+        raise RuntimeError("Something that it awaited was cancelled") from error
 
 
 def require_handler(handle: Callable[..., Any]) -> None:

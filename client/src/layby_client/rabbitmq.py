@@ -22,7 +22,7 @@ from pika.spec import Basic, BasicProperties
 from layby_client.backlog import MAX_BATCH, Backlog, Interrupted
 from layby_client.codecs import Payload
 from layby_client.events import Event, Ref
-from layby_client.messages import Intake, as_id
+from layby_client.messages import Intake, as_id, fitting_id
 from layby_client.modes import require_blocking
 from layby_client.subscriber import Subscriber
 
@@ -121,6 +121,7 @@ class _Consumer:
 
     def __init__(self, channel: Channel, queue: str, prefetch: int, intake: Intake[Message, object]) -> None:
         self._channel, self._intake = channel, intake
+        self._name = secrets.token_hex(16)  # With a delivery tag, it makes an id for a message that has none.
         self._backlog: Backlog[Message, int] = Backlog(still_ours=lambda: channel.is_open)
         self._arrivals: SimpleQueue[tuple[Basic.Deliver, BasicProperties, bytes]] = SimpleQueue()
         self._cancelled = threading.Event()
@@ -129,9 +130,11 @@ class _Consumer:
         channel.basic_consume(queue, lambda _, *delivery: self._arrivals.put(delivery))
 
     def step(self, subscriber: Subscriber[Message]) -> None:
-        with suppress(Empty):
-            while True:
-                self._receive(*self._arrivals.get(block=not self._backlog, timeout=POLL_SECONDS))
+        if not self._backlog:
+            with suppress(Empty):
+                self._receive(*self._arrivals.get(timeout=POLL_SECONDS))
+        for _ in range(self._arrivals.qsize()):
+            self._receive(*self._arrivals.get())
         if not self._channel.is_open:
             raise ChannelWrongStateError("The channel has closed")
         if self._cancelled.is_set():
@@ -150,8 +153,8 @@ class _Consumer:
         headers = properties.pop("headers", {})
         message = _message(delivery.exchange, delivery.routing_key, body, headers, properties)
         # Never a digest of the message: two that are alike would then pass for copies, and one be lost.
-        id = basic.message_id or secrets.token_hex(16)
-        event = self._intake.event(message, as_id(id.encode() if isinstance(id, str) else id))
+        id = basic.message_id or f"{self._name}-{delivery.delivery_tag}"
+        event = self._intake.event(message, fitting_id(id) if isinstance(id, str) else as_id(id))
         self._backlog.add(event, delivery.delivery_tag)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -58,12 +58,16 @@ def _decode_without_recursion(text: str) -> Any:
     return stack[0][0]
 
 
-def batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+def size_of(item: object) -> int:
+    return len(encode(item))
+
+
+def batches(items: Iterable[Any], most_bytes: Callable[[Any], int] = size_of) -> Iterator[list[Any]]:
     """Split to fit Layby's limits on a request. An item past `BATCH_BYTES` goes alone."""
     batch: list[Any] = []
     size = 0
     for item in items:
-        item_size = len(encode(item))
+        item_size = most_bytes(item)
         if batch and (len(batch) == BATCH_ITEMS or size + item_size > BATCH_BYTES):
             yield batch
             batch, size = [], 0

@@ -12,7 +12,7 @@ from layby_client.errors import error_for
 from layby_client.events import Event, Json, Ref, ref_from_json
 from layby_client.modes import operation
 from layby_client.transport import Transport, path_of
-from layby_client.wire import batches, given
+from layby_client.wire import batches, given, size_of
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -83,7 +83,7 @@ class Consuming(Transport):
     async def parked_among(self, subscription: str, refs: Iterable[Ref]) -> set[Ref]:
         """Those of `refs` that the `subscription` has parked. It holds nothing. Waits while Layby is away."""
         parked: set[Ref] = set()
-        for batch in batches(refs):
+        for batch in batches(refs, _most_ref_bytes):
             body = {"subscription": subscription, "refs": batch}
             answer = await self._send("POST", "/v1/holds/check", body, patient=True)
             parked.update(
@@ -125,10 +125,19 @@ class Consuming(Transport):
                 "expired", "working" (which renews the claim) or "released" (which gives it back).
         """
         results: list[Json] = []
-        for batch in batches(answers):
+        for batch in batches(answers, _most_answer_bytes):
             path = path_of("subscriptions", subscription, "answers")
             results += (await self._send("POST", path, {"answers": batch}))["results"]
         return results
+
+
+def _most_ref_bytes(ref: Ref) -> int:
+    """Measuring each of a batch would cost more than sending it. JSON may take 12 bytes for a character."""
+    return 60 + 12 * (len(ref.context) + len(ref.aggregate) + len(ref.tenant) + len(ref.id))
+
+
+def _most_answer_bytes(answer: Json) -> int:
+    return size_of(answer) if "reason" in answer or "detail" in answer else 300
 
 
 def _park(failure: Failure) -> Json:
