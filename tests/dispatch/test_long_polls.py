@@ -67,6 +67,9 @@ class Rig:
     async def sweep(self, ids):
         pass
 
+    def expect(self, batch):
+        pass
+
     async def release(self, batch):
         self.released.append(batch)
 

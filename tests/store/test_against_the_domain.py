@@ -29,11 +29,12 @@ from layby.domain.state import STATES, state_of
 from layby.domain.subscription import Policy, Subscription
 from layby.store import filters, history, intake, reads, subscriptions, writes
 from layby.store.address import parse_url
-from layby.store.database import Database, Transaction
+from layby.store.database import Database
 from layby.store.filters import Filter
 from layby.store.ledger import Ledger
 from layby.store.neighbours import Neighbours
 from layby.store.tables import entries
+from layby.store.transaction import Transaction
 from tests.support.entries import ALICE, SKIP_ONLY, lines
 
 # The rules run at THEN. Each duration is far from the time since then, so no state is a close call.
@@ -66,7 +67,7 @@ class StoppedClock(Database):
     @asynccontextmanager
     async def transaction(self, **options):
         async with super().transaction(**options) as tx:
-            yield Transaction(tx.connection, THEN, tx.neighbours)
+            yield Transaction(tx.connection, tx.driver, THEN, tx.neighbours)
 
 
 class SideBySide(RuleBasedStateMachine):

@@ -17,8 +17,9 @@ from layby.domain.errors import Unavailable
 from layby.domain.state import STATES
 from layby.domain.troubles import STORM_MINUTES, Tally
 from layby.store import census, leases, subscriptions
-from layby.store.database import Database, Transaction
+from layby.store.database import Database
 from layby.store.filters import Filter
+from layby.store.transaction import Transaction
 
 # Counting a large ledger is slow, so a count is kept this many times as long as it took.
 KEEP_FACTOR = 20

@@ -3,20 +3,23 @@
 import asyncio
 import gc
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from typing import Any, cast
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
 from layby.api import body, string_points
 from layby.api.auth import Forbidden
+from layby.api.models import plain
 from layby.api.problems import documented
 from layby.api.room import Room, Share
 from layby.api.services import Services
 from layby.domain.access import PERMISSIONS, Caller, Permission
 from layby.domain.errors import Invalid
+from layby.domain.subscription import NAME_PATTERN
 from layby.store.subscriptions import no_subscription
 
 log = logging.getLogger(__name__)
@@ -28,6 +31,7 @@ REPEATABLE = ("partition", "state")
 
 _LOGGED = ("/v1/subscriptions", "/v1/tokens")
 _WORTH_COLLECTING_BYTES = 256 * 1024
+_is_name = re.compile(NAME_PATTERN).fullmatch
 _JSON = [(b"content-type", b"application/json")]
 
 
@@ -48,7 +52,8 @@ class Call(Request):
 
     def forget_parsed(self) -> None:
         """Its text can take four times the body's bytes. FastAPI holds the dict too, so it is emptied."""
-        self.parsed.clear()
+        if self.parsed is not None:
+            self.parsed.clear()
 
     def release_allowance(self) -> None:
         """For a request that is about to wait, and has a limit of its own. FastAPI still holds its body."""
@@ -85,7 +90,19 @@ class GuardedRoute(APIRoute):
     room = Room(MOST_BYTES_IN_PROGRESS)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, roles = super().get_route_handler(), (self.openapi_extra or {})["x-roles"]
+        by_model, roles = super().get_route_handler(), (self.openapi_extra or {})["x-roles"]
+        form = plain.FORMS.get(self.body_field.field_info.annotation) if self.body_field else None
+
+        async def handle(call: Call) -> Response:
+            """A plain request needs nothing of FastAPI's. Its only parameter can be a subscription's name."""
+            if (
+                form
+                and all(map(_is_name, call.path_params.values()))
+                and (sent := plain.read(call.content, form))
+            ):
+                return cast(Response, await self.endpoint(call, **call.path_params, body=sent))
+            call.parsed = await body.parse(call.content) if call.content else None
+            return await by_model(call)
 
         async def guarded(request: Request) -> Response:
             # `curl -d` labels JSON as a form. Every body here is JSON, so the label is overruled.
@@ -105,7 +122,6 @@ class GuardedRoute(APIRoute):
                     self._check_query(call)
                 if self.body_field is not None:
                     call.content = await body.read(call, self.room, share)
-                    call.parsed = await body.parse(call.content) if call.content else None
                 as_strings = string_points.are_wanted(call)
                 response = await handle(call)
                 if as_strings:

@@ -11,11 +11,12 @@ from layby.dispatch.completer import Completer
 from layby.dispatch.long_polls import LongPolls
 from layby.dispatch.workload import Workload
 from layby.settings import Settings
-from layby.store.database import Database, Transaction
+from layby.store.database import Database
 from layby.store.filters import Filter
 from layby.store.hints import Hints
 from layby.store.intake import Intake
 from layby.store.pools import Pools
+from layby.store.transaction import Transaction
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,11 @@ from layby.domain.entry import Entry
 from layby.domain.errors import Conflict, Unavailable
 from layby.domain.limits import return_tokens, take_tokens
 from layby.store import events, leases, notices, queues, subscriptions, writes
-from layby.store.database import Database, Transaction
+from layby.store.database import Database
 from layby.store.ledger import Ledger
 from layby.store.reads import EntrySnapshot
 from layby.store.subscriptions import SubscriptionSnapshot
+from layby.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """Takes the answers to claims, and stores those that come together in one batch."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from layby import metrics
 from layby.dispatch.claims import Batch
+from layby.dispatch.handed_out import HandedOut
 from layby.dispatch.locked_rows import LockedRows
 from layby.domain import answers, owning
 from layby.domain.access import Scope
@@ -40,6 +41,9 @@ class Receipt(Struct, frozen=True):
     deadline: datetime | None = None  # of a claim that was renewed
 
 
+_APPLIED = Receipt(applied=True)
+
+
 class Completer:
     """Each method returns once the answers are committed. If it raises, they are safe to give again."""
 
@@ -52,11 +56,14 @@ class Completer:
         self._trace = trace
         self._database = database
         self._ledger = Ledger(database)
-        around = LockedRows(clock).around
+        self._handed_out = HandedOut()
+        self._around = around = LockedRows(clock).around
         self._retries = GroupCommit[Retry, bool](lambda them: around(partial(self._store_retries, them)))
-        self._reports = GroupCommit[Report, Receipt | None](
-            lambda them: around(partial(self._store_reports, them))
-        )
+        self._reports = GroupCommit[Report, Receipt | None](self._store_reports)
+
+    def expect(self, batch: Batch) -> None:
+        """Claims that are going to a worker, whose answers may well come to this node."""
+        self._handed_out.keep(batch)
 
     async def complete(self, retries: Sequence[Retry]) -> None:
         """For claims that this node holds."""
@@ -83,8 +90,31 @@ class Completer:
             self._observe(retry)
         return [retry.asked.id not in locked for retry in retries]
 
-    async def _store_reports(self, reports: list[Report], skip_locked: bool) -> list[Receipt | None]:
+    async def _store_reports(self, reports: list[Report]) -> list[Receipt | None]:
         """None for one whose entry is locked."""
+        known = self._known_retries(reports)
+        resolved = await self._around(partial(self._resolve_untouched, known))
+        for retry in known:
+            if retry.asked.id in resolved:
+                self._observe(retry)
+        rest = [report for report in reports if report.entry_id not in resolved]
+        receipts = iter(await self._around(partial(self._apply_reports, rest)) if rest else ())
+        return [_APPLIED if report.entry_id in resolved else next(receipts) for report in reports]
+
+    def _known_retries(self, reports: Sequence[Report]) -> list[Retry]:
+        """Those that end a claim which this node handed out. Several on one entry must be taken in order."""
+        times, retries = Counter(report.entry_id for report in reports), []
+        for report in reports:
+            if isinstance(report.answer, str) or not (kept := self._handed_out.take(report.retry_id)):
+                continue
+            if times[report.entry_id] == 1 and kept[0].id == report.entry_id and _is_about(report, kept[0]):
+                retries.append(Retry(*kept, report.answer))
+        return retries
+
+    async def _resolve_untouched(self, retries: Sequence[Retry], skip_locked: bool) -> set[str]:
+        return set() if skip_locked else await self._ledger.resolve_untouched(retries)
+
+    async def _apply_reports(self, reports: list[Report], skip_locked: bool) -> list[Receipt | None]:
         places, ended, renewing = defaultdict[str, list[int]](list), list[Retry](), set[str]()
         for place, report in enumerate(reports):
             places[report.entry_id].append(place)
@@ -95,7 +125,7 @@ class Completer:
             entry, spec, renewal = snapshot.entry, snapshot.entry.spec(snapshot.subscription), None
             for place in (place for place in places[entry.id] if _is_about(reports[place], entry)):
                 if (answer := reports[place].answer) != "working":
-                    receipts[place] = Receipt(applied=True)
+                    receipts[place] = _APPLIED
                     ended.append(Retry(entry, spec, answer))
                     return answers.settle(entry, ended[-1], snapshot.now)
                 if (renewal := owning.renew_claim(entry, spec, snapshot.now)) and renewal.entry.claim:

@@ -163,6 +163,7 @@ class LongPolls:
             if request.result.done():  # its worker has hung up, or the node is stopping
                 await self._completer.release(claims.batches[0])
             else:
+                self._completer.expect(claims.batches[0])
                 request.result.set_result(claims.batches[0])
         await self._claimer.sweep(claims.to_sweep)
         if claims.batches or not claims.poll_in[name]:

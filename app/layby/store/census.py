@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy import BigInteger, ColumnElement, FromClause, case, delete, func, insert, select, text
 
 from layby.domain.troubles import BEING_RETRIED, UNSERVED
-from layby.store.database import Transaction
 from layby.store.filters import Filter, in_scope
 from layby.store.reports import EXAMPLE_ID, Cause, Counts, Query
 from layby.store.tables import census, census_groups, census_partitions, entries
+from layby.store.transaction import Transaction
 
 LARGE_LEDGER = 2_000_000
 MOST_CAUSES = 1_000  # of each subscription

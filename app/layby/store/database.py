@@ -3,9 +3,8 @@
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any, cast
@@ -14,13 +13,14 @@ import msgspec
 import psycopg
 from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
-from sqlalchemy import CursorResult, Executable, Row, event, exc, text
+from sqlalchemy import event, exc, text
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from layby.domain.errors import Unavailable
 from layby.store.address import CONNECT_SECONDS, DRIVER, Address
 from layby.store.deadlines import Overran, cut_off
 from layby.store.neighbours import Neighbours
+from layby.store.transaction import Transaction, as_json
 
 log = logging.getLogger(__name__)
 
@@ -41,17 +41,6 @@ _OPEN = text(f"""
 _PASSING = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction)
 
 _logged_at: dict[str, float] = {}
-_encode = msgspec.json.Encoder().encode
-
-
-def as_json(value: object) -> str:
-    """Many rows travel as one JSON parameter, which takes a fifth of the CPU of the driver's arrays."""
-    return _encode(value).decode()
-
-
-def as_array(values: Sequence[object]) -> str:
-    """An array literal, for ids, numbers, times and fixed words. Users' text needs `as_json`."""
-    return f"{{{as_json(values)[1:-1]}}}"
 
 
 class TooSlow(Unavailable):
@@ -60,22 +49,6 @@ class TooSlow(Unavailable):
 
 class Blocked(Unavailable):
     """A statement waited too long for a lock."""
-
-
-@dataclass(slots=True)
-class Transaction:
-    connection: AsyncConnection
-    now: datetime
-    neighbours: Neighbours
-
-    async def run(self, statement: Executable, /, **parameters: Any) -> CursorResult[Any]:
-        return await self.connection.execute(statement, parameters)
-
-    async def rows(self, statement: Executable, /, **parameters: Any) -> Sequence[Row[*tuple[Any, ...]]]:
-        return (await self.connection.execute(statement, parameters)).all()
-
-    async def scalar(self, statement: Executable, /, **parameters: Any) -> Any:
-        return await self.connection.scalar(statement, parameters)
 
 
 class Database:
@@ -118,26 +91,27 @@ class Database:
         self, *, indexed: bool = True, seconds: float | None = None
     ) -> AsyncIterator[Transaction]:
         """Commit on leaving. With `indexed` off, the planner may scan and sort as it sees fit."""
-        seconds = seconds or self.seconds
+        seconds, driver = seconds or self.seconds, None
         try:
             for last_try in (False, True):
                 async with self.engine.connect() as connection, _bounded(connection, seconds + 0.5) as driver:
                     if (now := await self._open(connection, driver, indexed, seconds, last_try)) is not None:
-                        yield Transaction(connection, now, self._neighbours)
+                        yield Transaction(connection, driver, now, self._neighbours)
                         await connection.commit()
                         return
             raise _away("it takes no writes: it is a standby, or set to be read-only")
         except exc.TimeoutError as error:
             raise Unavailable("overloaded", "Every database connection is busy.") from error
-        except exc.DBAPIError as error:
-            if isinstance(error.orig, psycopg.errors.QueryCanceled):
+        except (exc.DBAPIError, psycopg.Error) as error:
+            cause = error.orig if isinstance(error, exc.DBAPIError) else error
+            if isinstance(cause, psycopg.errors.QueryCanceled):
                 raise TooSlow("database_slow", f"The database took more than {seconds:g} s.") from error
-            if isinstance(error.orig, psycopg.errors.LockNotAvailable):
+            if isinstance(cause, psycopg.errors.LockNotAvailable):
                 raise blocked() from error
-            if error.connection_invalidated or isinstance(error.orig, _PASSING):
-                raise _away(error.orig) from error
+            if isinstance(cause, _PASSING) or (driver is not None and driver.closed):
+                raise _away(cause) from error
             raise
-        except (psycopg.OperationalError, TimeoutError) as error:
+        except TimeoutError as error:
             raise _away(error) from error
 
     async def close(self) -> None:
@@ -221,7 +195,8 @@ async def _bounded(connection: AsyncConnection, seconds: float) -> AsyncIterator
             try:
                 yield driver
             except Exception:
-                await connection.rollback()  # while the timer still guards it
+                # While the timer still guards it.
+                await (connection.invalidate() if driver.closed else connection.rollback())
                 raise
     except Overran:
         await connection.invalidate()

@@ -17,7 +17,7 @@ from layby.domain.entry import Entry, Key
 from layby.domain.events import BYTES_A_CLAIM, EVENTS_A_CLAIM, Event, SentEvent
 from layby.domain.parking import Hold, Identity
 from layby.domain.points import Point
-from layby.store.database import Transaction, as_array, as_json
+from layby.store.transaction import Transaction, as_array, as_json
 
 # Bodies and headers are JSON texts, which hold no line break, so they travel as lines, not escaped again.
 _ADD = text("""

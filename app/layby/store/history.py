@@ -14,10 +14,10 @@ from layby.domain.change import Change
 from layby.domain.errors import NotFound
 from layby.domain.ids import first_id_at
 from layby.store import packing
-from layby.store.database import Transaction, as_array, as_json
 from layby.store.filters import Filter, ref_conditions
 from layby.store.rows import key_fields
 from layby.store.tables import Id, entries, history
+from layby.store.transaction import Transaction, as_array, as_json
 
 MOST_DROPS = 10
 

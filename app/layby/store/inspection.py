@@ -15,11 +15,11 @@ from layby.domain.events import Event, EventState
 from layby.domain.operating import By
 from layby.domain.points import Point
 from layby.store import events
-from layby.store.database import Transaction, as_json
 from layby.store.filters import in_scope
 from layby.store.history import no_history
 from layby.store.reads import EntrySnapshot
 from layby.store.tables import entries, history
+from layby.store.transaction import Transaction, as_json
 
 BYTES_A_PAGE = 8 * 1024 * 1024
 

@@ -11,10 +11,11 @@ from layby.domain.entry import Entry, Key, Ref
 from layby.domain.errors import Full, Invalid, Refusal, Unavailable
 from layby.domain.parking import Hold, Identity, Outcome, Park
 from layby.store import events, leases, reads, subscriptions, writes
-from layby.store.database import Database, Transaction, as_json
+from layby.store.database import Database
 from layby.store.group_commit import GroupCommit
 from layby.store.reads import EntrySnapshot
 from layby.store.subscriptions import SubscriptionSnapshot
+from layby.store.transaction import Transaction, as_json
 
 Parked = tuple[Outcome, EntrySnapshot] | Refusal
 Held = list[bool] | Refusal

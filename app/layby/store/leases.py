@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from layby.domain.errors import Unavailable
 from layby.domain.shards import fair_share, rebalance
-from layby.store.database import Transaction
+from layby.store.transaction import Transaction
 
 _RENEW = text("""
     WITH dead AS (
@@ -53,7 +53,7 @@ async def renew(
     take, give_up = rebalance(id, owners, held, free)
     if give_up:
         await tx.run(_HAND_OVER, shards=give_up, holder=id, to=None)
-    taken = (await tx.run(_HAND_OVER, shards=take, holder=None, to=id)).scalars().all() if take else ()
+    taken = await tx.column(_HAND_OVER, shards=take, holder=None, to=id) if take else ()
     return frozenset(held).union(taken).difference(give_up), fair_share(id, owners)
 
 
@@ -77,4 +77,4 @@ async def require_no_older_node(tx: Transaction) -> None:
 
 
 async def live(tx: Transaction) -> list[Node]:
-    return [Node(**row) for row in (await tx.run(_LIVE)).mappings()]
+    return [Node(**row._asdict()) for row in await tx.rows(_LIVE)]

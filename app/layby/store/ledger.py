@@ -10,8 +10,9 @@ from layby.domain.access import Scope
 from layby.domain.answers import Handled, Retry
 from layby.domain.change import Change
 from layby.store import reads, writes
-from layby.store.database import Database, Transaction, as_array
+from layby.store.database import Database
 from layby.store.reads import EntrySnapshot
+from layby.store.transaction import Transaction, as_array
 
 _LOCKED = text("""
     SELECT id FROM entries WHERE id = ANY(CAST(:ids AS uuid[]))
@@ -23,13 +24,19 @@ class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
 
+    async def resolve_untouched(self, retries: Sequence[Retry]) -> set[str]:
+        """Most retries succeed on an entry that nobody touched meanwhile, and that takes no read.
+
+        Returns the ids of the entries that it resolved. The other retries are still to be settled.
+        """
+        if not (hopeful := [retry for retry in retries if isinstance(retry.answer, Handled)]):
+            return set()
+        async with self.database.transaction() as tx:
+            changes = (answers.settle(retry.asked, retry, tx.now) for retry in hopeful)
+            return await writes.remove(tx, [change for change in changes if change and change.ending])
+
     async def settle(self, retries: Sequence[Retry]) -> None:
-        # Most retries succeed on an entry that nobody touched meanwhile, and that takes no read.
-        resolved: set[str] = set()
-        if hopeful := [retry for retry in retries if isinstance(retry.answer, Handled)]:
-            async with self.database.transaction() as tx:
-                changes = (answers.settle(retry.asked, retry, tx.now) for retry in hopeful)
-                resolved = await writes.remove(tx, [change for change in changes if change and change.ending])
+        resolved = await self.resolve_untouched(retries)
         if rest := [retry for retry in retries if retry.asked.id not in resolved]:
             async with self.database.transaction() as tx:
                 found = {entry.id: entry for entry in await writes.lock(tx, {r.asked.id for r in rest})}
@@ -44,7 +51,7 @@ class Ledger:
     async def locked(self, ids: Collection[str]) -> set[str]:
         """Those of the entries that another transaction has locked."""
         async with self.database.transaction() as tx:
-            return set((await tx.run(_LOCKED, ids=as_array(list(ids)))).scalars())
+            return set(await tx.column(_LOCKED, ids=as_array(list(ids))))
 
     async def change(self, id: str, scope: Scope, rule: Callable[[EntrySnapshot], Change]) -> EntrySnapshot:
         async with self.database.transaction() as tx:

@@ -15,7 +15,8 @@ from sqlalchemy.schema import CreateSchema
 
 from layby.errors import StartupError
 from layby.store.address import DRIVER, Address, parse_url
-from layby.store.database import Transaction, cause_in_words
+from layby.store.database import cause_in_words
+from layby.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from layby.domain.change import Change, Notice
 from layby.domain.events import STORAGE_WARNING
 from layby.domain.storms import Storm
 from layby.domain.subscription import NotifyRefusal, Policy
-from layby.store.database import Transaction, as_json
+from layby.store.transaction import Transaction, as_json
 
 # The warning comes when this part of `source_retention_ms` has passed since the entry was parked.
 RETENTION_WARNING = 0.8
@@ -130,7 +130,7 @@ async def claim(tx: Transaction, gather: timedelta, hold: timedelta) -> dict[str
     """The notices to send now, by subscription. No node is given that subscription's again for `hold`."""
     return {
         name: Outbox(
-            [Waiting(**row) for row in (await tx.run(_FOLD, name=name)).mappings()],
+            [Waiting(**row._asdict()) for row in await tx.rows(_FOLD, name=name)],
             convert(storms or {}, dict[Notice, Storm]),
         )
         for name, storms in await tx.rows(_CLAIM, gathered_by=tx.now - gather, until=tx.now + hold)

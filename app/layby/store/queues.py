@@ -12,8 +12,8 @@ from layby.domain.entry import Entry
 from layby.domain.limits import Limits
 from layby.domain.planning import QUEUES, Queue, Range
 from layby.domain.shards import SHARDS, shard_of
-from layby.store.database import Transaction, as_array, as_json
 from layby.store.rows import READ, entry_from
+from layby.store.transaction import Transaction, as_array, as_json
 
 
 class Selection(Struct, frozen=True):
@@ -162,4 +162,4 @@ async def swap_limits(tx: Transaction, changes: Mapping[str, tuple[int, Limits]]
         {"subscription": name, "revision": revision + 1, "state": limits}
         for name, (revision, limits) in sorted(changes.items())
     ]
-    return set((await tx.run(_SWAP_LIMITS, rows=as_json(rows))).scalars())
+    return set(await tx.column(_SWAP_LIMITS, rows=as_json(rows)))

@@ -13,12 +13,12 @@ from layby.domain.errors import NotFound
 from layby.domain.retry import EARLIEST, NEVER
 from layby.domain.subscription import Subscription
 from layby.store import subscriptions
-from layby.store.database import Transaction, as_array
 from layby.store.filters import Filter, conditions, in_scope, source, subscription_conditions
 from layby.store.rows import READ_COLUMNS, entry_from
 from layby.store.subscriptions import SubscriptionSnapshot
 from layby.store.tables import KEY_COLUMNS, Name, Time, details, entries
 from layby.store.tables import subscriptions as subscription_rows
+from layby.store.transaction import Transaction, as_array
 
 # Up to this many entries are taken from the queue index and sorted. With more than that, matches are
 # dense enough that walking the key index fills a page sooner.

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from sqlalchemy import text
 
-from layby.store.database import Transaction, as_array, as_json
 from layby.store.rows import ANNOTATIONS
+from layby.store.transaction import Transaction, as_array, as_json
 
 FIRST_ID = "00000000-0000-0000-0000-000000000000"
 LOOKED_AT_ONCE = 10_000

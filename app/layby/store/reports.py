@@ -23,9 +23,9 @@ from sqlalchemy.dialects.postgresql import distinct_on
 
 from layby.domain.causes import message_of
 from layby.domain.troubles import BEING_RETRIED, STORM_MINUTES, UNSERVED, WAITING, Tally, Trouble
-from layby.store.database import Transaction
 from layby.store.filters import STATE, WITH_SUBSCRIPTION, Filter, conditions, source, words_of
 from layby.store.tables import Id, Name, details, entries
+from layby.store.transaction import Transaction
 
 MOST_SUBSCRIPTIONS = 10
 MOST_SAMPLED = 10_000

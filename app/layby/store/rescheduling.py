@@ -4,7 +4,8 @@ from sqlalchemy import text
 
 from layby.domain.retry import EARLIEST, NEVER
 from layby.domain.subscription import Policy, Subscription
-from layby.store.database import Database, as_array
+from layby.store.database import Database
+from layby.store.transaction import as_array
 
 FOUND_AT_ONCE = 100_000
 SECONDS_TO_FIND = 30

@@ -6,9 +6,10 @@ from datetime import timedelta
 from sqlalchemy import func, select, text
 
 from layby.store import reads
-from layby.store.database import Database, Transaction, as_array
+from layby.store.database import Database
 from layby.store.filters import Filter, ref_conditions
 from layby.store.tables import history
+from layby.store.transaction import Transaction, as_array
 
 PRUNED_AT_ONCE = 5_000
 EVENTS_AT_ONCE = 500  # each may be megabytes
@@ -62,4 +63,4 @@ async def _delete_events(tx: Transaction, ids: Sequence[str]) -> bool:
     """True once none is left. They go before the history, which is all that leads to them."""
     events = await tx.run(_DELETE_EVENTS, ids=as_array(ids), most=EVENTS_AT_ONCE)
     digests = await tx.run(_DELETE_DIGESTS, ids=as_array(ids), most=PRUNED_AT_ONCE)
-    return events.rowcount < EVENTS_AT_ONCE and digests.rowcount < PRUNED_AT_ONCE
+    return events < EVENTS_AT_ONCE and digests < PRUNED_AT_ONCE

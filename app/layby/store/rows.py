@@ -42,16 +42,15 @@ _UNANNOTATED: tuple[Any, ...] = (None,) * len(ANNOTATIONS)
 
 def entry_from(row: Sequence[Any]) -> Entry:
     """From a row that starts with READ_COLUMNS."""
-    values = tuple(row)
     (
         id, subscription, context, aggregate, tenant, aggregate_id, partition,
         from_version, from_position, through_version, through_position,
         reason, cause, failed_at, parked_at, metadata, traceparent, retries, retry_at,
         spec, recoverable, action, actor, note,
         next_attempt_at, revision, carries, event_count, event_bytes, annotated_revision,
-    ) = values[:_ANNOTATIONS_AT]  # fmt: skip
+    ) = row[:_ANNOTATIONS_AT]  # fmt: skip
     failed_version, failed_position, error_reason, error_at, marked_rank, bulk_id, replaced = (
-        values[_ANNOTATIONS_AT:_CLAIM_AT] if annotated_revision == revision else _UNANNOTATED
+        row[_ANNOTATIONS_AT:_CLAIM_AT] if annotated_revision == revision else _UNANNOTATED
     )
     start, through = Point(from_version, from_position), Point(through_version, through_position)
     return Entry(
@@ -73,7 +72,7 @@ def entry_from(row: Sequence[Any]) -> Entry:
         retry_spec=spec and convert(spec, RetrySpec),
         recoverable=recoverable,
         request=action and Request(action, actor, note, bulk_id, replaced and convert(replaced, Request)),
-        claim=values[_CLAIM_AT] and _claim_from(values[_CLAIM_AT : len(READ_COLUMNS)], start, through),
+        claim=row[_CLAIM_AT] and _claim_from(row[_CLAIM_AT : len(READ_COLUMNS)], start, through),
         next_attempt_at=next_attempt_at,
         revision=revision,
         error=error_at and LastWords(error_reason, error_at),

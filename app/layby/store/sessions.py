@@ -7,9 +7,9 @@ from typing import Literal
 
 from sqlalchemy import ColumnElement, Row, delete, insert, select
 
-from layby.store.database import Transaction
 from layby.store.tables import sessions, tokens
 from layby.store.tokens import digest_of
+from layby.store.transaction import Transaction
 
 Kind = Literal["session", "link"]
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from sqlalchemy import RowMapping, insert, select
+from sqlalchemy import insert, select
 
 from layby.domain.operating import By
-from layby.store.database import Transaction
 from layby.store.tables import subscription_history as history
+from layby.store.transaction import Transaction
 
 Kind = Literal["created", "changed", "paused", "resumed", "deleted"]
 
@@ -17,7 +17,8 @@ async def record(tx: Transaction, name: str, kind: Kind, by: By, changes: Sequen
     await tx.run(insert(history).values(line))
 
 
-async def page(tx: Transaction, name: str, before: int | None, limit: int) -> Sequence[RowMapping]:
+async def page(tx: Transaction, name: str, before: int | None, limit: int) -> list[dict[str, Any]]:
     """Newest first."""
     query = select(history).where(history.c.subscription == name).order_by(history.c.id.desc()).limit(limit)
-    return (await tx.run(query if before is None else query.where(history.c.id < before))).mappings().all()
+    rows = await tx.rows(query if before is None else query.where(history.c.id < before))
+    return [row._asdict() for row in rows]

@@ -14,9 +14,9 @@ from layby.domain.access import Scope
 from layby.domain.errors import Conflict, NotFound
 from layby.domain.limits import Limits
 from layby.domain.subscription import NotifyRefusal, Policy, Subscription
-from layby.store.database import Transaction
 from layby.store.filters import Filter, subscription_conditions
 from layby.store.tables import entries, subscriptions
+from layby.store.transaction import Transaction
 
 # Owners take this lock shared while they claim and schedule, and a change of the subscription takes it
 # alone. So nothing is claimed after a pause has been answered, or scheduled under a spec that has changed.
@@ -71,7 +71,7 @@ async def load(
 
 async def lock_shared(tx: Transaction, names: Collection[str]) -> list[str]:
     """Keep these from changing until the transaction ends. Leaves out any that is changing now."""
-    return list((await tx.run(_LOCK_SHARED, names=list(names))).scalars())
+    return await tx.column(_LOCK_SHARED, names=list(names))
 
 
 async def get(tx: Transaction, name: str) -> SubscriptionSnapshot:
@@ -85,7 +85,7 @@ async def page(
 ) -> list[SubscriptionSnapshot]:
     name = subscriptions.c.name
     query = select(name).where(name > after, *subscription_conditions(Filter(scope, only)))
-    found = await load(tx, (await tx.run(query.order_by(name).limit(limit))).scalars().all())
+    found = await load(tx, await tx.column(query.order_by(name).limit(limit)))
     return [found[name] for name in sorted(found)]
 
 
@@ -130,7 +130,7 @@ async def record_pull(tx: Transaction, name: str) -> None:
 async def remove(tx: Transaction, name: str) -> None:
     await tx.run(_EXCLUDE_OWNERS, name=name)
     # The delete waits for parks in progress, so the check after it sees all of them.
-    if not (await tx.run(delete(subscriptions).where(subscriptions.c.name == name))).rowcount:
+    if not await tx.run(delete(subscriptions).where(subscriptions.c.name == name)):
         raise no_subscription(name)
     if await tx.scalar(select(exists().where(entries.c.subscription == name))):
         raise Conflict("subscription_not_empty", f"Entries remain in {name}. Retry or skip them first.")

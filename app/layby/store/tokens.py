@@ -13,8 +13,8 @@ from sqlalchemy import delete, insert, select
 from layby.domain import actors
 from layby.domain.access import Caller, Scope
 from layby.domain.ids import new_id
-from layby.store.database import Transaction
 from layby.store.tables import tokens
+from layby.store.transaction import Transaction
 
 
 class Token(Struct, frozen=True):

@@ -16,9 +16,9 @@ from layby.domain.change import Change
 from layby.domain.entry import Entry, Key
 from layby.domain.points import Point
 from layby.store import events, history, notices, packing
-from layby.store.database import Transaction, as_array, as_json
 from layby.store.rows import READ, WRITTEN, entry_from, fields_of
 from layby.store.tables import KEY_COLUMNS
+from layby.store.transaction import Transaction, as_array, as_json
 
 _by_id = attrgetter("id")
 

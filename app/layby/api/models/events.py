@@ -33,7 +33,7 @@ def _utf8(value: Any) -> bytes:
         raise ValueError("holds a lone surrogate. Send bytes as body_base64") from None
 
 
-def _decoded(value: Any) -> bytes:
+def from_base64(value: Any) -> bytes:
     """Encoders differ in alphabet, padding and line breaks."""
     plain = _text(value).translate(_URL_SAFE).rstrip("=")
     try:
@@ -43,7 +43,7 @@ def _decoded(value: Any) -> bytes:
 
 
 Text = Annotated[bytes, PlainValidator(_utf8), WithJsonSchema({"type": "string"})]
-Base64 = Annotated[bytes, PlainValidator(_decoded), WithJsonSchema({"type": "string"})]
+Base64 = Annotated[bytes, PlainValidator(from_base64), WithJsonSchema({"type": "string"})]
 Headers = Annotated[
     str,
     PlainValidator(partial(fields.json_object, limit=MOST_HEADER_BYTES)),

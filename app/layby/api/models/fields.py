@@ -90,7 +90,7 @@ def moment(value: Any) -> datetime:
     raise ValueError("has no offset, so it is ambiguous: end it with Z or an offset such as +02:00")
 
 
-def _past_moment(value: Any) -> datetime | None:
+def past_moment(value: Any) -> datetime | None:
     """Go's zero time, however it is spelt, is as if left out. A plain 0 is the epoch: "long ago"."""
     when = moment(value)
     return None if when.year == 1 or when == _ZERO_TIME_IN_SECONDS else when
@@ -167,7 +167,7 @@ RefId = Annotated[
 ]
 _TIME = WithJsonSchema({"anyOf": [{"type": "string", "format": "date-time"}, {"type": "number"}]})
 Moment = Annotated[datetime, PlainValidator(moment), _TIME]
-PastMoment = Annotated[datetime | None, PlainValidator(_past_moment), _TIME]
+PastMoment = Annotated[datetime | None, PlainValidator(past_moment), _TIME]
 Metadata = Annotated[
     str,
     PlainValidator(partial(json_object, limit=MOST_METADATA_BYTES)),

@@ -62,12 +62,16 @@ class ParkIn(Input):
 
     @model_validator(mode="after")
     def _has_a_point(self) -> Self:
-        if self.from_position is None:
-            if self.from_version is None and (self.event is None or self.event.id is None):
-                raise ValueError("from_version, from_position or an event with an id must be given")
-        elif self.partition is None:
-            raise ValueError("partition must be given with from_position")
+        require_park_point(self)
         return self
+
+
+def require_park_point(park: Any) -> None:
+    if park.from_position is None:
+        if park.from_version is None and (park.event is None or park.event.id is None):
+            raise ValueError("from_version, from_position or an event with an id must be given")
+    elif park.partition is None:
+        raise ValueError("partition must be given with from_position")
 
 
 class Rejected(NamedTuple):
@@ -100,9 +104,13 @@ class HeldEventIn(Input):
 
     @model_validator(mode="after")
     def _has_a_point(self) -> Self:
-        if self.version is None and self.position is None and (self.event is None or self.event.id is None):
-            raise ValueError("version, position or an event with an id must be given")
+        require_hold_point(self)
         return self
+
+
+def require_hold_point(hold: Any) -> None:
+    if hold.version is None and hold.position is None and (hold.event is None or hold.event.id is None):
+        raise ValueError("version, position or an event with an id must be given")
 
 
 class HoldsIn(Input):

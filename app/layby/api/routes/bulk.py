@@ -18,8 +18,8 @@ from layby.domain.errors import Conflict, Unavailable
 from layby.domain.ids import new_id
 from layby.store import leases
 from layby.store.bulk import items, operations, previews, steps
-from layby.store.database import Transaction
 from layby.store.hints import BULK
+from layby.store.transaction import Transaction
 
 router = guarded_router("Bulk", "/v1/bulk")
 

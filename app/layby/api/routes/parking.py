@@ -183,7 +183,7 @@ def _order(
 
 
 async def _specs_in_force(call: Call, items: Sequence[ParkIn | Rejected]) -> dict[str, RetrySpec]:
-    if not (names := {item.subscription for item in items if isinstance(item, ParkIn) and item.retry_spec}):
+    if not (names := {it.subscription for it in items if not isinstance(it, Rejected) and it.retry_spec}):
         return {}
     async with call.services.pools.parks.transaction() as tx:
         found = await subscriptions.load(tx, names)

@@ -128,7 +128,8 @@ def _report(item: AnswerIn, scope: Scope) -> Report | Refusal:
     if item.outcome == "released":
         return Report(item.entry_id, item.retry_id, Abandoned(), scope)
     try:
-        answer = replies.answer_of(item.model_dump(exclude_none=True))
+        sent = {name: getattr(item, name) for name in AnswerIn.model_fields}
+        answer = replies.answer_of({name: value for name, value in sent.items() if value is not None})
     except ValueError as problem:
         return Invalid("invalid_request", f"The answer {problem}.")
     return Report(item.entry_id, item.retry_id, answer, scope)

@@ -14,9 +14,9 @@ from sqlalchemy import false, func, insert, literal, select, text
 
 from layby.domain.bulk.request_trail import Revision
 from layby.domain.change import Change
-from layby.store.database import Transaction, as_array, as_json
 from layby.store.filters import Filter, conditions, source
 from layby.store.tables import Id, bulk_items, entries
+from layby.store.transaction import Transaction, as_array, as_json
 
 RANK = func.coalesce(entries.c.from_position, entries.c.from_version)
 
@@ -144,7 +144,7 @@ async def add_released(tx: Transaction, id: str, requests: Sequence[Change]) -> 
 
 async def waiting_in(tx: Transaction, id: str) -> list[str]:
     """The subscriptions that have released items."""
-    return list((await tx.run(_WAITING_IN, id=id)).scalars())
+    return await tx.column(_WAITING_IN, id=id)
 
 
 async def collect(tx: Transaction, id: str, not_waited_for: Collection[str]) -> Collected:
@@ -162,7 +162,7 @@ async def collect(tx: Transaction, id: str, not_waited_for: Collection[str]) -> 
 
 async def to_withdraw(tx: Transaction, id: str, names: Collection[str], most: int) -> list[str]:
     """Released entries that have a request, which may be the operation's. Each is returned once."""
-    return list((await tx.run(_TO_WITHDRAW, id=id, names=as_array(list(names)), most=most)).scalars())
+    return await tx.column(_TO_WITHDRAW, id=id, names=as_array(list(names)), most=most)
 
 
 async def forget(tx: Transaction, id: str, withdrawals: Sequence[Change]) -> None:

@@ -11,8 +11,8 @@ from layby.domain.access import Caller
 from layby.domain.bulk.operation import Bulk
 from layby.domain.errors import Conflict, NotFound
 from layby.store.bulk import previews
-from layby.store.database import Transaction, as_array
 from layby.store.tables import bulks
+from layby.store.transaction import Transaction, as_array
 
 MOST_RUNNING = 100
 
@@ -55,12 +55,12 @@ async def page(tx: Transaction, caller: Caller, before: str | None, limit: int) 
 
 async def busy_ids(tx: Transaction) -> list[str]:
     """Those that are running, or have yet to clear up."""
-    return list((await tx.run(select(bulks.c.id).where(bulks.c.busy))).scalars())
+    return await tx.column(select(bulks.c.id).where(bulks.c.busy))
 
 
 async def ended(tx: Transaction, ids: Collection[str]) -> set[str]:
-    running = await tx.run(select(bulks.c.id).where(bulks.c.id.in_(ids), bulks.c.state == "running"))
-    return set(ids).difference(running.scalars())
+    running = await tx.column(select(bulks.c.id).where(bulks.c.id.in_(ids), bulks.c.state == "running"))
+    return set(ids).difference(running)
 
 
 async def take(tx: Transaction, id: str) -> Bulk | None:

@@ -13,10 +13,10 @@ from layby.domain.access import Scope
 from layby.domain.errors import Conflict, Invalid
 from layby.store import reads
 from layby.store.bulk.items import RANK
-from layby.store.database import Transaction
 from layby.store.filters import Filter, conditions, source
 from layby.store.reads import EntrySnapshot
 from layby.store.tables import Id, bulk_previews, entries
+from layby.store.transaction import Transaction
 
 KEPT_FOR = timedelta(hours=1)
 SAMPLE = 10

@@ -15,7 +15,7 @@ from layby.domain.bulk.request_trail import operations_in
 from layby.domain.change import Change
 from layby.store import subscriptions, writes
 from layby.store.bulk import items, operations
-from layby.store.database import Transaction
+from layby.store.transaction import Transaction
 
 MOST_WITHDRAWN = 2 * BATCH  # all that one subscription can have waiting
 MOST_DISCARDED = 10 * BATCH
