@@ -7,13 +7,16 @@ import sys
 import time
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from layby_client import Invalid, Ref
 from tests.brokers.consumer import failures_due, is_poison
 from tests.brokers.running import PATIENCE, recover, wait_for_waiting, wait_parked
 from tests.brokers.scenario import Scenario
 from tests.brokers.servers import ROOT
+from tests.console.support import press, sign_in
 from tests.support.node import LAYBY, environment
+from tests.support.programs import require
 from tests.support.waiting import eventually
 
 
@@ -154,6 +157,24 @@ class EveryAdapter:
         script = tmp_path / "consumer.py"
         script.write_text(re.sub(r"RATES = .*", mended, script.read_text()))
         consumer = spawn(sys.executable, "-u", "consumer.py", stdout=subprocess.PIPE, **shell)
-        run(LAYBY, "retry", "o-1", "--subscription", source.name)
+        see_and_retry_in_the_console(layby, source.name)
         assert read_until(consumer, len(after)) == after
         eventually(lambda: layby.count(source.name) == 0)
+
+
+def see_and_retry_in_the_console(layby, name):
+    # Not the `page` fixture: while Playwright runs, no other event loop can start on this thread.
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=require("chromium")).new_page()
+        page.goto(f"{layby.url}/#/entries?subscription={name}")
+        sign_in(page, layby.token)
+        page.get_by_role("link", name="o-1").click()
+        failing, events = (
+            page.get_by_role("region", name=it, exact=True) for it in ("Failing event", "Events")
+        )
+        expect(page.get_by_role("main")).to_contain_text("KeyError: 'CHF'")
+        expect(failing.get_by_label("Body")).to_contain_text('"currency": "CHF"')
+        expect(events).to_contain_text("Version 2")
+        press(page, "Retry now")
+        press(page.get_by_role("dialog"), "Retry")
+        expect(page.get_by_role("region", name="Status")).to_contain_text(f"{name} handled it")

@@ -3,13 +3,10 @@
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
-from tests.console.support import sign_in
+from tests.console.support import PATIENCE_MS, sign_in
 from tests.support.programs import require
-
-PATIENCE_MS = 30_000
-expect.set_options(timeout=PATIENCE_MS)
 
 
 # Not for the session: while Playwright runs, its event loop keeps async tests from starting theirs.

@@ -1,5 +1,8 @@
 from playwright.sync_api import expect
 
+PATIENCE_MS = 30_000
+expect.set_options(timeout=PATIENCE_MS)
+
 
 def press(scope, label):
     scope.get_by_role("button", name=label, exact=True).click()
