@@ -124,6 +124,8 @@ def test_an_event_that_a_repark_leads_to_is_not_called_failed(cli, layby, name, 
     shown = cli("show", id).stdout
     assert re.search(r"Reparked to +version 2\n", shown) and "The next event: version 2" in shown
     assert "Failed at" not in shown and "failing event" not in shown
+    asked = cli("skip", id, "--dry-run").stderr
+    assert "Version 2 has NOT failed: the entry was reparked to version 2" in asked
 
     subscriber.answer = lambda call: failed()
     layby.subscribe(name, subscriber.url)

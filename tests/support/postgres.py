@@ -10,7 +10,7 @@ import psycopg
 from layby.embedded.cluster import SUPERUSER, Cluster
 from tests.support.programs import free_port
 
-STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
+STOP_SIGNALS = {"fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 
 
 class Postgres:

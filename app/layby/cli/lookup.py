@@ -1,6 +1,8 @@
 """Finding the entry that somebody means: by its own id, or by its aggregate's."""
 
 import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Annotated
 
 from typer import Argument
@@ -74,3 +76,17 @@ def _ref(query: Json) -> Json:
 
 def _unknown(name: str) -> Failure:
     return Failure(Exit.NOT_FOUND, f"Found no entry or aggregate with the id {name}.")
+
+
+def history(layby: Session, entry: Json) -> Iterator[Json]:
+    """Nothing is asked until it is read."""
+    yield from layby.every(f"/entries/{entry['id']}/history")
+
+
+def was_reparked(entry: Json, lines: Iterable[Json]) -> bool:
+    """A repark moves the failed point to where nothing need have failed, which only the history tells."""
+    if entry["error"] is None:  # the subscriber has spoken last
+        return False
+    spoke_at = datetime.fromisoformat(entry["error"]["at"])
+    reparks = (line for line in lines if line["kind"] == "reparked")
+    return any(datetime.fromisoformat(line["at"]) > spoke_at for line in reparks)

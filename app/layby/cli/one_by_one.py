@@ -6,7 +6,7 @@ from collections.abc import Callable
 import typer
 
 from layby.api_session import ApiError, Json
-from layby.cli import terminal, wording
+from layby.cli import lookup, terminal, wording
 from layby.cli.failure import Exit, Failure, exit_of
 from layby.cli.session import Session, subscription_path
 from layby.cli.targets import ChangeOptions
@@ -76,8 +76,7 @@ def send_as_shown(
 
 
 def _history_since(layby: Session, entry: Json) -> list[Json]:
-    items = layby.every(f"/entries/{entry['id']}/history")
-    return [item for item in items if item["revision"] > entry["revision"]]
+    return [item for item in lookup.history(layby, entry) if item["revision"] > entry["revision"]]
 
 
 def _outcome(layby: Session, changed: Json, deadline: float) -> tuple[str, str]:

@@ -8,12 +8,11 @@ from layby.api_session import Json
 from layby.cli import terminal, times
 
 REQUESTS = {"retry": "a retry", "skip": "a skip of all its events", "skip_event": "a skip of one event"}
-# No automatic retry comes in these states until somebody acts.
-STUCK = ("expired", "unrecoverable", "exhausted", "no_endpoint")
-_COLOURS = dict.fromkeys((*STUCK, "stopped", "worker_gone"), "red") | dict.fromkeys(
-    ("paused", "cancelled"), "yellow"
+# Red where nothing more happens until somebody acts.
+_COLOURS = dict.fromkeys(
+    ("expired", "unrecoverable", "exhausted", "no_endpoint", "stopped", "worker_gone"), "red"
 )
-_COLOURS |= dict.fromkeys(("skipped", "partly dropped"), "yellow")
+_COLOURS |= dict.fromkeys(("paused", "cancelled", "skipped", "partly dropped"), "yellow")
 _COLOURS |= dict.fromkeys(("retrying", "requested", "running", "finished", "handled"), "green")
 _WORKER_GONE_SECONDS = 60
 
@@ -79,13 +78,16 @@ def rank(item: Json, prefix: str = "") -> int:
     return int(item[f"{prefix}version"] if position is None else position)
 
 
+def unit(item: Json, prefix: str = "") -> str:
+    return "version" if item.get(f"{prefix}position") is None else "position"
+
+
 def point(item: Json, prefix: str = "") -> str:
-    kind = "version" if item.get(f"{prefix}position") is None else "position"
-    return f"{kind} {rank(item, prefix)}"
+    return f"{unit(item, prefix)} {rank(item, prefix)}"
 
 
 def span(points: Json) -> str:
-    kind = "version" if points["from_position"] is None else "position"
+    kind = unit(points, "from_")
     first, last = points[f"from_{kind}"], points[f"through_{kind}"]
     return f"{kind} {first}" if first == last else f"{kind}s {first} through {last}"
 

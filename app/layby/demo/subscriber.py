@@ -1,7 +1,5 @@
 """One of the shop's subscribers: it parks and holds live events, and handles their retries."""
 
-import base64
-import secrets
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +8,7 @@ from layby.api_session import Json
 from layby.demo.handlers import Handler, Unrecoverable, World
 from layby.demo.orders import Event, Order
 from layby.demo.throwaway import DemoLayby
+from layby.domain.signing import new_signing_secret
 
 
 @dataclass
@@ -20,7 +19,7 @@ class Subscriber:
     by_position: bool = False
     carries: bool = False  # its source is a queue, which can't be read again
     settings: Json = field(default_factory=dict)
-    secret: str = field(default_factory=lambda: "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode())
+    secret: str = field(default_factory=new_signing_secret)
     entries: dict[str, str] = field(default_factory=dict)  # the entry of each parked order
     applied: dict[str, int] = field(default_factory=dict)  # the last version applied to each order
 

@@ -1,7 +1,5 @@
 """Subscriptions, each with the limits and breakers that its nodes share."""
 
-import base64
-import secrets
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -134,10 +132,6 @@ async def remove(tx: Transaction, name: str) -> None:
         raise no_subscription(name)
     if await tx.scalar(select(exists().where(entries.c.subscription == name))):
         raise Conflict("subscription_not_empty", f"Entries remain in {name}. Retry or skip them first.")
-
-
-def new_secret() -> str:
-    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
 
 
 async def _set(tx: Transaction, name: str, **values: Any) -> None:

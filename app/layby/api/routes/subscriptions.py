@@ -25,6 +25,7 @@ from layby.api.responses import Page, page, place_of, respond
 from layby.delivery import notification
 from layby.domain.errors import Conflict, Invalid, Unavailable
 from layby.domain.operating import By
+from layby.domain.signing import new_signing_secret
 from layby.domain.subscription import Policy
 from layby.store import rescheduling, subscription_history, subscriptions
 
@@ -144,7 +145,7 @@ async def _change(
         policy = (before.policy if merge else Policy()).with_changes(body.given())
         policy = replace(policy, hedge_delay_chosen=body.chooses_hedge_delay(before.policy, merge=merge))
         _require_one_authorization(policy)
-        generated = None if body.secret or before.secret else subscriptions.new_secret()
+        generated = None if body.secret or before.secret else new_signing_secret()
         overlap = timedelta(milliseconds=body.secret_overlap_ms)
         after = before.with_secret(body.secret or generated, tx.now + overlap)
         after = replace(after, policy=policy)

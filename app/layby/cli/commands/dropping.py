@@ -37,10 +37,11 @@ def skip(
         return
     chosen = targets.chosen(layby)
     scopes = {entry["id"]: scope or _only_scope(entry) for entry in chosen}
-    refusals = {entry["id"]: _refusal(entry, scopes[entry["id"]], point) for entry in chosen}
+    not_failed = {entry["id"]: _why_start_has_not_failed(layby, entry) for entry in chosen}
+    refusals = {it["id"]: _refusal(it, scopes[it["id"]], point, not_failed[it["id"]]) for it in chosen}
     for entry in chosen:
         if not (refusal := refusals[entry["id"]]):
-            terminal.say(_what_is_dropped(entry, scopes[entry["id"]]), stderr=True)
+            terminal.say(_what_is_dropped(entry, scopes[entry["id"]], not_failed[entry["id"]]), stderr=True)
         elif options.dry_run:
             terminal.say(f"{wording.label(entry)}: {refusal}", "yellow", stderr=True)
     if not all(refusals.values()):
@@ -74,7 +75,8 @@ def repark(
     if from_version is None and from_position is None:
         raise Failure(Exit.USAGE, "Give --from-version, or --from-position for an entry that has one.")
     entry = lookup.parked(layby, name, where.query())
-    kind, to = ("version", from_version) if entry["from_position"] is None else ("position", from_position)
+    kind = wording.unit(entry, "from_")
+    to = from_version if kind == "version" else from_position
     if to is not None and entry[f"from_{kind}"] < to <= entry[f"through_{kind}"]:
         dropped = wording.span(entry | {f"through_{kind}": to - 1})
         terminal.confirm(f"{wording.label(entry)}: this drops {dropped}. Repark?", yes)
@@ -123,25 +125,32 @@ def _is_expired(entry: Json) -> bool:
     return entry["carries"] == "nothing" and is_skip_only(entry["reason"])
 
 
-def _refusal(entry: Json, scope: str, point: int | None) -> str | None:
-    """An event skip drops only the event that failed, or the one that is named. Otherwise running it again
-    would drop the event after that."""
+def _why_start_has_not_failed(layby: Session, entry: Json) -> str | None:
+    failed = wording.point(entry, "failed_")
+    if lookup.was_reparked(entry, lookup.history(layby, entry)):
+        return f"the entry was reparked to {failed}"
+    return None if failed == wording.point(entry, "from_") else f"what failed was {failed}"
+
+
+def _refusal(entry: Json, scope: str, point: int | None, not_failed: str | None) -> str | None:
+    """An event skip drops only the event at the failed point, or the one that is named. Otherwise running it
+    again would drop the event after that."""
     start, here = wording.point(entry, "from_"), wording.rank(entry, "from_")
     if point not in (None, here):
         return f"Nothing was skipped: it starts at {start}, not {point}."
     if point is None and scope == "event" and here != wording.rank(entry, "failed_"):
         return (
-            f"Nothing was skipped: it starts at {start}, but what failed was "
-            f"{wording.point(entry, 'failed_')}. To drop {start} anyway, add --point {here}."
+            f"Nothing was skipped: it starts at {start}, which has not failed: {not_failed}. "
+            f"To drop {start} anyway, add --point {here}."
         )
     return None
 
 
-def _what_is_dropped(entry: Json, scope: str) -> str:
-    start, failed = wording.point(entry, "from_"), wording.point(entry, "failed_")
+def _what_is_dropped(entry: Json, scope: str, not_failed: str | None) -> str:
+    start = wording.point(entry, "from_")
     drops = f"{wording.label(entry)}: this drops {start if scope == 'event' else wording.span(entry)}."
-    if start != failed:
-        return f"{drops} {start.capitalize()} has NOT failed: {failed} did."
+    if not_failed:
+        return f"{drops} {start.capitalize()} has NOT failed: {not_failed}."
     return f"{drops} Reason: {wording.shortened(wording.last_words(entry)) or 'none given'}"
 
 

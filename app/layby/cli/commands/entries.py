@@ -1,7 +1,6 @@
 """Reading entries: `list`, `due`, `show`, `history` and `resolved`."""
 
 import json
-from datetime import datetime
 from typing import Annotated
 
 from rich.text import Text
@@ -38,14 +37,14 @@ def show(layby: Session, where: RefFilters, name: lookup.Name) -> None:
     entry = lookup.parked_or_resolved(layby, name, where.query())
     carries = entry.get("carries", "nothing") != "nothing"
     event = events.at_or_after(layby, entry, events.failing(entry)) if carries else None
-    lines = list(layby.every(f"/entries/{entry['id']}/history"))
+    lines = list(lookup.history(layby, entry))
     layby.show(entry | {"event": event, "history": lines}, _entry)
 
 
 def history(layby: Session, where: RefFilters, name: lookup.Name) -> None:
     """Who did what to an entry, also after it has resolved."""
     entry = lookup.parked_or_resolved(layby, name, where.query())
-    layby.show(list(layby.every(f"/entries/{entry['id']}/history")), history_table)
+    layby.show(list(lookup.history(layby, entry)), history_table)
 
 
 def resolved(
@@ -69,7 +68,9 @@ def _entry(entry: Json) -> None:
         terminal.facts((head | _facts(entry)).items())
     if event := entry.get("event"):
         terminal.say()
-        failed = wording.rank(event) == wording.rank(entry, "failed_") and not _was_reparked(entry)
+        failed = wording.rank(event) == wording.rank(entry, "failed_") and not lookup.was_reparked(
+            entry, entry["history"]
+        )
         events.display(
             event, "The failing event" if failed else "The next event", f"layby event {entry['id']}"
         )
@@ -89,7 +90,7 @@ def _facts(entry: Json) -> dict[str, terminal.Cell | None]:
         "State": Text.assemble(wording.state(entry["state"]), ". ", terminal.line(entry["explanation"])),
         "Holds": f"{wording.span(entry)}, in partition {entry['partition']}",
         "Carries": wording.events(entry["event_count"]) if entry["carries"] != "nothing" else None,
-        "Reparked to" if _was_reparked(entry) else "Failed at": _failed_point(entry),
+        "Reparked to" if lookup.was_reparked(entry, entry["history"]) else "Failed at": _failed_point(entry),
         "Reason": entry["reason"],
         "Subscriber said": error and f"{error['reason']} ({times.distance(error['at'])})",
         "Cause": entry["cause"],
@@ -102,15 +103,6 @@ def _facts(entry: Json) -> dict[str, terminal.Cell | None]:
         "Marked": None if entry["recoverable"] == "unknown" else entry["recoverable"],
         "Metadata": json.dumps(entry["metadata"], ensure_ascii=False) if entry["metadata"] else None,
     }
-
-
-def _was_reparked(entry: Json) -> bool:
-    """A repark moves the failed point to where nothing need have failed, which only the history tells."""
-    if entry["error"] is None:  # the subscriber has spoken last
-        return False
-    spoke_at = datetime.fromisoformat(entry["error"]["at"])
-    reparks = (line for line in entry["history"] if line["kind"] == "reparked")
-    return any(datetime.fromisoformat(line["at"]) > spoke_at for line in reparks)
 
 
 def _failed_point(entry: Json) -> str:

@@ -41,7 +41,9 @@ def status(
     # Every subscription has `no_owner`, so it is said once, below.
     attention = [_trouble(name, trouble) for name, trouble in troubles if trouble["code"] != "no_owner"]
     if not any(node["shards"] for node in layby.every("/nodes")):
-        attention.insert(0, "No node owns any partition, so nothing is retried. See `layby nodes`.")
+        attention.insert(
+            0, "No node owns any partition, so Layby makes no calls and takes no skips. See `layby nodes`."
+        )
     running = [bulk for bulk in layby.get("/bulk")["items"] if bulk["state"] == "running"]
     layby.show({"subscriptions": summaries, "attention": attention, "running": running}, _status)
     if check and attention:

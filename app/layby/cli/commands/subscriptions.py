@@ -1,7 +1,5 @@
 """`layby subscription`, `pause` and `resume`."""
 
-import base64
-import secrets
 from typing import Annotated
 
 from typer import Argument
@@ -12,6 +10,7 @@ from layby.cli.failure import Exit, Failure
 from layby.cli.options import Limit, Note, SpecOptions, Yes, given
 from layby.cli.policy_options import PolicyOptions
 from layby.cli.session import Session, subscription_path
+from layby.domain.signing import new_signing_secret
 
 Name = Annotated[str, Argument(metavar="NAME", help="The subscription.")]
 
@@ -43,7 +42,7 @@ def set_subscription(
     changes = policy.changes() | given(retry_spec=spec.changes(), note=note)
     made = {}
     if policy.secret == "new":
-        made["secret"] = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+        made["secret"] = new_signing_secret()
         if not layby.as_json:  # before it is sent, so that a lost answer can't lose it
             terminal.verbatim(f"The new signing secret, shown only this once:\n{made['secret']}\n")
     changed = layby.send(

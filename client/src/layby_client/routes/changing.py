@@ -88,7 +88,7 @@ class Changing(Transport):
 
         Args:
             id: The entry's.
-            reason: Why.
+            reason: It replaces the entry's reason. The subscriber's last words are kept beside it.
             from_version: The new start.
             from_position: The new start, for an entry that goes by position.
             partition: Its partition, if that changes.

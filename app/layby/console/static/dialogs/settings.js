@@ -6,7 +6,7 @@ import { openDialog } from "../parts/dialog.js";
 import { group, noteField } from "../parts/fields.js";
 import { Changed, differences } from "../parts/refusals.js";
 import { described, edits, inputs } from "../parts/settings.js";
-import { SETTINGS, SUBSCRIPTION } from "../parts/spec.js";
+import { SETTINGS, SUBSCRIPTION } from "../parts/subscription-settings.js";
 import { toast } from "../parts/toast.js";
 import { newSecret, secretBox } from "./secret.js";
 

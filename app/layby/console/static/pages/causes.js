@@ -7,7 +7,7 @@ import { href } from "../lib/route.js";
 import { may } from "../lib/session.js";
 import { whereItIs } from "../parts/causes.js";
 import { filterBar, filterOf, inFilterWords } from "../parts/filters.js";
-import { button, heading } from "../parts/layout.js";
+import { button, heading, meter } from "../parts/layout.js";
 import { loaded, nothingParked, whenCounted } from "../parts/states.js";
 import { PAGE_SIZE, pager, reasonText, table } from "../parts/table.js";
 
@@ -48,7 +48,7 @@ function causesTable(items, filter) {
       class: "figure",
       cell: ({ count }) => [
         h("b", number(count)),
-        h(".meter.thin", h("i", { vars: { share: count / items[0].count } })),
+        meter(count / items[0].count),
       ],
     },
     { name: "Oldest", class: "figure", cell: (item) => relative(item.oldest_parked_at) },

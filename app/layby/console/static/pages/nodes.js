@@ -48,7 +48,7 @@ function shards(nodes) {
   if (!held.length)
     return notice(
       "bad",
-      "No node owns a shard, so nothing is retried. Start one with the role owner or all.",
+      "No node owns a shard, so Layby makes no calls and takes no skips. Start one with the role owner or all.",
     );
   const cell = ([shard, node]) =>
     h("li.shard", { class: node.tone, title: `Shard ${shard}: ${node.id}` }, node.number);

@@ -7,7 +7,7 @@ import { whereItIs } from "../parts/causes.js";
 import { activityCard } from "../parts/chart.js";
 import { troubleList, troublesOf, verdict } from "../parts/findings.js";
 import { guide, isUnused } from "../parts/guide.js";
-import { card, stat } from "../parts/layout.js";
+import { card, meter, stat } from "../parts/layout.js";
 import { operationsTable } from "../parts/progress.js";
 import { empty, loaded, whenCounted } from "../parts/states.js";
 import { summaryTable } from "../parts/summary.js";
@@ -56,7 +56,7 @@ function largestCauses() {
           h("b", number(item.count)),
         ),
         h("p.sub", whereItIs(item)),
-        h(".meter.thin", h("i", { vars: { share: item.count / items[0].count } })),
+        meter(item.count / items[0].count),
       );
     return items.length
       ? h("ol.ranking", items.map(row))

@@ -10,9 +10,10 @@ import { statusOf } from "../parts/badges.js";
 import { changesCard } from "../parts/changes.js";
 import { activityCard } from "../parts/chart.js";
 import { troubleList, troublesOf } from "../parts/findings.js";
-import { button, card, facts, heading } from "../parts/layout.js";
+import { button, card, facts, heading, meter } from "../parts/layout.js";
 import { described } from "../parts/settings.js";
-import { SPEC, withLabels } from "../parts/spec.js";
+import { SPEC } from "../parts/spec.js";
+import { inFormWords } from "../parts/subscription-settings.js";
 import { loaded, notice, whenCounted } from "../parts/states.js";
 import { pauseButton, stateCounts } from "../parts/summary.js";
 import { table } from "../parts/table.js";
@@ -40,7 +41,7 @@ export function subscriptionPage({ id: name, query }) {
         summary && stateCounts(summary),
       ),
       summary?.troubles.length > 0 && troubleList(troublesOf([summary]), true),
-      subscription.warnings.map(({ message }) => notice("warn", withLabels(message))),
+      subscription.warnings.map(({ message }) => notice("warn", inFormWords(message))),
       subscription.notify_refusal && refusedNotice(subscription.notify_refusal),
       h(
         ".split",
@@ -101,9 +102,9 @@ const pulling = ({ pulled_at }) =>
     : h("p.padded.muted", "Nothing is retried until a worker pulls, or an admin adds an endpoint.");
 
 const store = ({ event_bytes: stored, max_event_bytes: most, allow_edits }) => [
-  stored > 0 && h(".padded", h(".meter.thin", h("i", { vars: { share: Math.min(1, stored / most) } }))),
+  stored > 0 && h(".padded", meter(Math.min(1, stored / most))),
   facts([
-    ["Stored", size(stored)],
+    stored !== null && ["Stored", size(stored)],
     ["Store at most", size(most)],
     ["Operators may edit", allow_edits ? "yes" : "no"],
   ]),
@@ -119,8 +120,7 @@ const otherFacts = (its) => [
 ];
 
 function timetable({ timetable: rows, retry_spec }) {
-  const bar = (row) =>
-    h(".meter.thin", h("i", { vars: { share: row.wait_ms / (rows.at(-1).wait_ms || 1) } }));
+  const bar = (row) => meter(row.wait_ms / (rows.at(-1).wait_ms || 1));
   const columns = [
     { name: "Retry", cell: (row) => row.retry },
     { name: "Waits", class: "figure", cell: (row) => duration(row.wait_ms) },

@@ -8,7 +8,7 @@ import { historyLine } from "./history.js";
 import { card } from "./layout.js";
 import { changeList } from "./refusals.js";
 import { wordsFor } from "./settings.js";
-import { SETTINGS } from "./spec.js";
+import { SETTINGS } from "./subscription-settings.js";
 import { loaded } from "./states.js";
 
 const LATEST = 10;

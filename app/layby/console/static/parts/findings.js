@@ -38,7 +38,7 @@ export function verdict(summaries, troubles) {
 
 function headline(summaries, troubles) {
   const [worst] = troubles;
-  if (worst?.code === "no_owner") return "Nothing is being retried";
+  if (worst?.code === "no_owner") return "No owner is running";
   if (worst) {
     const asBad = troubles.filter(({ severity }) => severity === worst.severity);
     const names = [...new Set(asBad.map(({ subscription }) => subscription))];

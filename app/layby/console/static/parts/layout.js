@@ -37,3 +37,6 @@ export function tabs(label, parameter, choices, chosen = "") {
     h("a", { href: varied({ [parameter]: value }), "aria-current": value === chosen && "true" }, text);
   return h("nav.tabs", { "aria-label": label }, Object.entries(choices).map(tab));
 }
+
+/** A thin bar, filled from 0 to 1. */
+export const meter = (share) => h(".meter.thin", h("i", { vars: { share } }));
