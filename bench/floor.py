@@ -4,7 +4,7 @@ from functools import partial
 
 from bench.draining import drain
 from bench.figures import report
-from bench.parking import IN_BATCHES, hold, park
+from bench.parking import IN_BATCHES, SINGLY, hold, park
 from bench.rig import Rig
 from tests.support.postgres import sql
 
@@ -18,6 +18,7 @@ _STATEMENTS = r"""
 def floor(rig, size=20_000):
     """PostgreSQL's part of each hot path: its CPU, and the statements that take it."""
     paths = {
+        "Single parks, with the scheduling done meanwhile": partial(park, way=SINGLY),
         "Parks in batches, with the scheduling done meanwhile": partial(park, way=IN_BATCHES),
         "Holds of 1 KiB in batches, one to an aggregate": partial(hold, each=1),
         "Claim and settle, pushed": drain,

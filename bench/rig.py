@@ -79,8 +79,9 @@ class Rig(ExitStack):
             }
 
         sql(self.postgres.url(), "CHECKPOINT")  # so that nobody pays for the writes of the one before
-        profiled = self.profiles and isinstance(server, Node)
-        with profiling(server.pid, self.profiles) if profiled else nullcontext():
+        with ExitStack() as stack:
+            for each in filter(None, (server, worker) if self.profiles and isinstance(server, Node) else ()):
+                stack.enter_context(profiling(each.pid, self.profiles))
             before, began = cpu(), time.perf_counter()
             work()
             seconds, after = time.perf_counter() - began, cpu()

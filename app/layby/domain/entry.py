@@ -21,7 +21,7 @@ Ending = Literal["handled", "skipped"]
 HASHED_PARTITIONS = 16
 
 
-class Ref(Struct, frozen=True, order=True, gc=False):
+class Ref(Struct, frozen=True, order=True, gc=False, cache_hash=True):
     context: str
     aggregate: str
     tenant: str
