@@ -4,16 +4,23 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+from itertools import islice
+from typing import Any, Generic, TypeVar
 
 from layby_client.events import Event
-from layby_client.gate import Outcome
+from layby_client.gate import BaseGate, Outcome
 
 Message = TypeVar("Message")
 Receipt = TypeVar("Receipt")
 
-MAX_BATCH = 500
+# A batch's holds share a request, so it is large while anything is parked. Otherwise it is small enough that
+# its events are gone before the garbage collector has to look at them.
+MAX_BATCH, SMALL_BATCH = 500, 100
 BATCH_SECONDS = 1.0
+
+
+def batch_size(gate: BaseGate[Any]) -> int:
+    return SMALL_BATCH if gate.nothing_parked else MAX_BATCH
 
 
 class Interrupted(Exception):
@@ -45,11 +52,12 @@ class Backlog(Generic[Message, Receipt]):
         self._items = deque(item for item in self._items if not lost(item[0].data))
 
     @contextmanager
-    def batch(self) -> Iterator[list[Event[Message]]]:
+    def batch(self, most: int = MAX_BATCH) -> Iterator[list[Event[Message]]]:
         """The next events to process, with `settle` as their `done`."""
         self._deadline = time.monotonic() + BATCH_SECONDS
+        unsettled = (event for event, _ in self._items if id(event) not in self._settled)
         try:
-            yield [event for event, _ in self._items if id(event) not in self._settled][: self._size]
+            yield list(islice(unsettled, min(self._size, most)))
         except Interrupted:
             self._size = 1  # Holds come last in a batch, so only one that runs to its end settles them.
         else:

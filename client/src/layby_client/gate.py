@@ -65,6 +65,11 @@ class BaseGate(Mode, Generic[T]):
         await self._load()
 
     @operation
+    async def check(self, refs: Iterable[Ref]) -> None:
+        """Learn which of these are parked: what `ask` does for each batch, done once for several."""
+        await self._check(set(refs))
+
+    @operation
     async def process(self, event: Event[T] | Event[bytes], *, failed: Exception | None = None) -> Outcome:
         """See an event "handled", "parked" or "held". Acknowledge it only once this has returned.
 

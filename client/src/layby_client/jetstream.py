@@ -20,7 +20,7 @@ from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, Header
 from nats.js.errors import APIError
 
-from layby_client.backlog import Backlog
+from layby_client.backlog import Backlog, batch_size
 from layby_client.codecs import Payload
 from layby_client.events import Event, Ref
 from layby_client.messages import Intake, fitting_id
@@ -142,7 +142,7 @@ class _Inbox:
 
     async def run(self, subscriber: AsyncSubscriber[Message]) -> None:
         while self._in_step():
-            for sequence in sorted(self._arrivals):
+            for sequence in sorted(self._arrivals)[: max(0, batch_size(subscriber) - len(self._backlog))]:
                 self._take(self._arrivals.pop(sequence))
             if not self._backlog:
                 await self._listen()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
-from layby_client.backlog import MAX_BATCH, Backlog, Interrupted
+from layby_client.backlog import Backlog, Interrupted, batch_size
 from layby_client.codecs import Payload
 from layby_client.events import Event, Ref
 from layby_client.messages import REMEMBERED_REFS, Intake, as_id, bytes_from_json, bytes_to_json, fitting_id
@@ -100,8 +100,8 @@ class _Member:
             # Lost partitions go to `on_revoke` as well, and librdkafka commits nothing for them.
             self._consumer.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
             while not self._stop.is_set():
-                timeout = 0 if self._backlog else POLL_SECONDS
-                while self._poll(timeout) and len(self._backlog) < MAX_BATCH:
+                timeout, wanted = 0 if self._backlog else POLL_SECONDS, batch_size(self._subscriber)
+                while self._poll(timeout) and len(self._backlog) < wanted:
                     timeout = 0
                 if self._backlog:
                     self._process()

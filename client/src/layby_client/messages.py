@@ -46,16 +46,16 @@ class Intake(Generic[Message, Result]):
             return Ref("message", id)
         if not isinstance(ref, Ref):
             raise TypeError(f"`ref` must give a Ref or None, not {type(ref).__name__}")
-        _require_storable(ref.id, ref.tenant, ref.aggregate, ref.context)
-        return ref
+        return _storable(ref)
 
 
 @lru_cache(maxsize=REMEMBERED_REFS)
-def _require_storable(id: str, *others: str) -> None:
-    """These come from the message, and Layby's refusal of one would stop the consumer for good."""
-    for part, limit in (id, 1024), *((each, 255) for each in others):
+def _storable(ref: Ref) -> Ref:
+    """Its parts come from the message, and Layby's refusal of one would stop the consumer for good."""
+    for part, limit in (ref.id, 1024), (ref.tenant, 255), (ref.aggregate, 255), (ref.context, 255):
         if not part.strip() or "\0" in part or len(part.encode()) > limit:
             raise ValueError(f"A ref's part {part[:40]!r} is blank, holds NUL, or is over {limit} bytes")
+    return ref
 
 
 def fitting_id(text: str) -> str:

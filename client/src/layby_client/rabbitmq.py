@@ -19,7 +19,7 @@ from pika.connection import Parameters
 from pika.exceptions import AMQPError, ChannelWrongStateError, ConsumerCancelled
 from pika.spec import Basic, BasicProperties
 
-from layby_client.backlog import MAX_BATCH, Backlog, Interrupted
+from layby_client.backlog import MAX_BATCH, Backlog, Interrupted, batch_size
 from layby_client.codecs import Payload
 from layby_client.events import Event, Ref
 from layby_client.messages import Intake, as_id, fitting_id
@@ -65,9 +65,9 @@ def consume(
         parameters: An `amqp://` URL, or pika's connection parameters.
         queue: One that exists. With several consumers, order needs `x-single-active-consumer`.
         ref: Names a message's aggregate, or gives None for one that needs no order.
-        prefetch: How many messages may be unacknowledged. By default one batch arrives while another is run.
-        ask: Ask Layby about every batch, since nothing tells a consumer that it has become the active one.
-            Without, what is parked is read at a channel's first message. That is safe only with a single
+        prefetch: How many messages may be unacknowledged.
+        ask: Ask Layby about all that arrives, since nothing tells a consumer that it has become the active
+            one. Without, what is parked is read at a channel's first message. That is safe only with a single
             active consumer, and no consumer priorities.
         stop: Set it to make this return. Ctrl-C ends it as well.
         options: For the `Subscriber`, such as `layby`, `tries` and `concurrency`.
@@ -81,16 +81,16 @@ def consume(
         if stopping.wait(seconds):
             raise Interrupted
 
-    with Subscriber(
-        subscription, intake.handle, codec=_Packer(), ask=ask, wait=wait, **options
-    ) as subscriber:
+    subscriber = Subscriber(subscription, intake.handle, codec=_Packer(), wait=wait, **options)
+    with subscriber, suppress(Interrupted):
         started = False
         while not stopping.is_set():
             try:
                 with _open_channel(parameters) as channel:
-                    consumer = _Consumer(channel, queue, prefetch, intake)
+                    consumer = _Consumer(channel, queue, prefetch, intake, ask)
                     started = True
-                    subscriber.assign()
+                    if not ask:
+                        subscriber.assign()
                     log.info("Subscribed to RabbitMQ's queue %r", queue)
                     while not stopping.is_set():
                         consumer.step(subscriber)
@@ -119,8 +119,10 @@ def _open_channel(parameters: Parameters) -> Iterator[Channel]:
 class _Consumer:
     """The deliveries of one channel. When it closes, the broker takes back all that are unacknowledged."""
 
-    def __init__(self, channel: Channel, queue: str, prefetch: int, intake: Intake[Message, object]) -> None:
-        self._channel, self._intake = channel, intake
+    def __init__(
+        self, channel: Channel, queue: str, prefetch: int, intake: Intake[Message, object], ask: bool
+    ) -> None:
+        self._channel, self._intake, self._ask = channel, intake, ask
         self._name = secrets.token_hex(16)  # With a delivery tag, it makes an id for a message that has none.
         self._backlog: Backlog[Message, int] = Backlog(still_ours=lambda: channel.is_open)
         self._arrivals: SimpleQueue[tuple[Basic.Deliver, BasicProperties, bytes]] = SimpleQueue()
@@ -130,11 +132,10 @@ class _Consumer:
         channel.basic_consume(queue, lambda _, *delivery: self._arrivals.put(delivery))
 
     def step(self, subscriber: Subscriber[Message]) -> None:
-        if not self._backlog:
-            with suppress(Empty):
-                self._receive(*self._arrivals.get(timeout=POLL_SECONDS))
-        for _ in range(self._arrivals.qsize()):
-            self._receive(*self._arrivals.get())
+        if not self._backlog:  # Not before, so that one question to Layby serves as many as it can.
+            refs = {event.ref for event in self._take_arrivals()}
+            if refs and self._ask:
+                subscriber.check(refs)
         if not self._channel.is_open:
             raise ChannelWrongStateError("The channel has closed")
         if self._cancelled.is_set():
@@ -142,13 +143,20 @@ class _Consumer:
         if not self._backlog:
             return
         try:
-            with self._backlog.batch() as events:
+            with self._backlog.batch(batch_size(subscriber)) as events:
                 subscriber.process_batch(events, done=self._backlog.settle)
         finally:
             if (tags := self._backlog.take_receipts()) and self._channel.is_open:
                 self._channel.basic_ack(tags[-1], multiple=True)
 
-    def _receive(self, delivery: Any, basic: BasicProperties, body: bytes) -> None:
+    def _take_arrivals(self) -> list[Event[Message]]:
+        try:
+            first = self._take(*self._arrivals.get(timeout=POLL_SECONDS))
+        except Empty:
+            return []
+        return [first, *(self._take(*self._arrivals.get()) for _ in range(self._arrivals.qsize()))]
+
+    def _take(self, delivery: Any, basic: BasicProperties, body: bytes) -> Event[Message]:
         properties = {name: value for name, value in vars(basic).items() if value is not None}
         headers = properties.pop("headers", {})
         message = _message(delivery.exchange, delivery.routing_key, body, headers, properties)
@@ -156,6 +164,7 @@ class _Consumer:
         id = basic.message_id or f"{self._name}-{delivery.delivery_tag}"
         event = self._intake.event(message, fitting_id(id) if isinstance(id, str) else as_id(id))
         self._backlog.add(event, delivery.delivery_tag)
+        return event
 
 
 def _message(
