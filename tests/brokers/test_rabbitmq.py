@@ -69,6 +69,26 @@ def test_a_consumer_that_takes_over_late_holds_what_the_other_parked(
     assert handler.handled == [b"b0", b"a0", b"a1"]
 
 
+def test_a_consumer_that_is_under_way_holds_what_another_has_since_parked(
+    source, handler, subscribe, layby, name
+):
+    subscribe()
+    source.publish([("a", b"a0")])
+    handler.wait_for(b"a0")
+    layby.post(
+        "/v1/entries",
+        subscription=name,
+        ref={"aggregate": "order", "id": "a"},
+        reason="Elsewhere",
+        event={"id": "m-1", "body": "a1"},
+    )
+    source.publish([("a", b"a2"), ("b", b"b0")])
+    wait_parked(layby, name, a=2)
+    handler.wait_for(b"b0")
+    recover(layby, name, handler)
+    assert handler.handled == [b"a0", b"b0", b"a1", b"a2"]
+
+
 @both_types
 def test_a_consumer_that_stops_hands_its_unacknowledged_messages_on_first(source, handler, subscribe):
     bodies = [b"%d" % n for n in range(300)]

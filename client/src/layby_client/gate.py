@@ -66,7 +66,7 @@ class BaseGate(Mode, Generic[T]):
 
     @operation
     async def check(self, refs: Iterable[Ref]) -> None:
-        """Learn which of these are parked: what `ask` does for each batch, done once for several."""
+        """Learn which of `refs` are parked: what `ask` does for each batch, done once for several."""
         await self._check(set(refs))
 
     @operation
