@@ -19,6 +19,7 @@ def profiling(pid, folder):
     """Leaves collapsed stacks in the folder, which speedscope opens, and prints the busiest functions."""
     folder.mkdir(parents=True, exist_ok=True)
     path = next(path for n in itertools.count(1) if not (path := folder / f"{n}.txt").exists())
+    path.touch()  # A node and its worker are sampled at once.
     command = [PY_SPY, "record", f"--pid={pid}", f"--output={path}", "--format=raw", "--rate=250"]
     with subprocess.Popen([*command, "--nonblocking"], stdout=subprocess.PIPE) as spy:
         spy.stdout.readline()  # it has attached
