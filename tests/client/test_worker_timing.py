@@ -119,7 +119,7 @@ async def test_slow_aggregates_run_side_by_side_and_none_is_claimed_to_wait(rout
         routes.park(id, 1, 1)
     async with routes.worker(concurrency=3):
         await asyncio.sleep(1.5)
-        assert (routes.handled, routes.claimed) == (["a1", "b1", "c1"], 3)
+        assert (sorted(routes.handled), routes.claimed) == (["a1", "b1", "c1"], 3)
         await asyncio.sleep(3)
     assert sorted(routes.answers) == [(id, "handled", 2) for id in "abcdef"]
 

@@ -55,10 +55,10 @@ class Rig:
     async def claim(self, names, demand):
         self.claims += 1
         found = [each for each in self.due if each in demand.selection.partitions and self.room][:1]
+        limited = [] if self.room else names
         await asyncio.sleep(CLAIMING)
         if self.error:
             raise self.error
-        limited = [] if self.room else names
         for each in found:
             self.due.remove(each)
             self.room -= 1
@@ -133,6 +133,18 @@ async def test_a_worker_that_asks_again_at_once_cant_keep_the_only_slot(rig):
         await asyncio.sleep(1.2)
         rig.room = 1
         assert await asyncio.gather(rig.pull(0), other) == [None, "entry 1"]
+
+
+@pytest.mark.parametrize("after", [CLAIMING / 2, 0.1], ids=["while it is being refused", "later"])
+@on_virtual_time
+async def test_an_answer_lets_in_a_worker_that_waits_for_room_with_no_hint(rig, after):
+    rig.due, rig.room = [0], 0
+    async with rig.running():
+        waiting = rig.pull(30)
+        await asyncio.sleep(after)
+        rig.room = 1
+        rig.polls.made_room("billing")
+        assert await waiting == "entry 0" and now() <= after + 2 * CLAIMING
 
 
 @on_virtual_time

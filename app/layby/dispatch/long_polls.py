@@ -45,6 +45,7 @@ class _Subscription:
     lines: dict[Selection, _Line] = field(default_factory=dict)  # the one served longest ago is first
     server: asyncio.Task[None] | None = None
     serving: _Line | None = None
+    room_made: bool = False  # since the claim in progress began
 
     def requests(self) -> list[_Request]:
         return [request for line in self.lines.values() for request in line.requests]
@@ -94,6 +95,12 @@ class LongPolls:
             if not line.requests:
                 del its.lines[demand.selection]
             self._forget_if_unused(name)
+
+    def made_room(self, name: str) -> None:
+        """Claims have ended. A hint would say so too, but in a drain those are gathered for too long."""
+        if its := self._subscriptions.get(name):
+            its.room_made = True
+            its.server = its.server or asyncio.create_task(self._serve(name, its))
 
     async def check_queues(self) -> None:
         """Runs for as long as the node does, and is idle while nobody waits."""
@@ -153,7 +160,7 @@ class LongPolls:
         selection = request.demand.selection
         its.serving = line = its.lines[selection]
         line.due, line.claimed_at = False, asyncio.get_running_loop().time()
-        present = list(line.requests)
+        present, its.room_made = list(line.requests), False
         async with self._claiming:
             claims = await self._claimer.claim([name], request.demand)
         if claims.batches:
@@ -172,7 +179,7 @@ class LongPolls:
         self._agenda.wake(name, claims.poll_in[name])
         if name in claims.limited:
             line.due = True  # it keeps its place, so those that ask more often can't starve it
-            return False
+            return its.room_made
         _end([each for each in present if each.overdue])
         return True
 

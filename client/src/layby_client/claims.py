@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -11,13 +12,14 @@ from layby_client.answers import Answers
 from layby_client.callback import Replay, seconds_until
 from layby_client.events import Json
 from layby_client.progress import Progress, failed
-from layby_client.wire import BATCH_ITEMS
 
 log = logging.getLogger("layby_client")
 
 # Quick handlers would wait for a request after every few claims, so this many seconds of work are claimed
 # ahead. A claim that has waited much longer than that goes back, for another worker to take.
 WORK_AHEAD, LONGEST_WAIT = 0.2, 1.0
+MOST_AHEAD = 1_000
+MOST_A_REQUEST = 250  # Few enough that Layby claims one lot while the one before it runs and is answered.
 RENEW_WITHIN = 30  # seconds: after a minute's silence, Layby takes a worker to have gone
 RELEASED, WORKING = {"outcome": "released"}, {"outcome": "working"}
 
@@ -25,12 +27,11 @@ RELEASED, WORKING = {"outcome": "released"}, {"outcome": "working"}
 class Claim(Progress):
     """A pulled retry, with when its claim ends and is to be renewed."""
 
-    timer: asyncio.TimerHandle
-
     def __init__(self, replay: Replay) -> None:
         self._received = time.monotonic()
         super().__init__(replay, 0)
         self.extend(replay.deadline)
+        self.check_at = min(self.renew_at, self._received + LONGEST_WAIT)
 
     def extend(self, deadline: datetime) -> None:
         self.until = self._received + seconds_until(deadline, self.replay)
@@ -57,20 +58,22 @@ class Claims:
         self.running: dict[Claim, asyncio.Future[None]] = {}
         self._latest: dict[str, Claim] = {}  # of those running, by entry
         self._usual_seconds: float | None = None
+        self._timer: asyncio.TimerHandle | None = None  # One serves all: most claims end before it matters.
+        self._timer_at = math.inf
 
     def room(self) -> int:
         """How many to claim now. It is 0 until a request is worth making."""
         ahead = 0
         if self._usual_seconds:
-            ahead = min(int(self._concurrency * WORK_AHEAD / self._usual_seconds), BATCH_ITEMS)
+            ahead = min(int(self._concurrency * WORK_AHEAD / self._usual_seconds), MOST_AHEAD)
         room = self._concurrency + ahead - len(self.running) - len(self._waiting)
-        return min(room, BATCH_ITEMS) if room > ahead // 2 else 0
+        return min(room, MOST_A_REQUEST) if room > ahead // 2 else 0
 
     def add(self, replays: list[Replay]) -> None:
         for replay in replays:
             claim = Claim(replay)
             self._waiting[claim] = None
-            self._check_at(claim, min(claim.renew_at, time.monotonic() + LONGEST_WAIT))
+            self._check_by(claim.check_at)
 
     def start(self) -> None:
         """Run as many of the waiting claims as there is room for."""
@@ -103,21 +106,31 @@ class Claims:
         self.start()
 
     def _end(self, claim: Claim, answer: Json) -> None:
-        claim.timer.cancel()
         self._answers.put(claim.replay, answer)
         self._on_change()
 
-    def _check_at(self, claim: Claim, when: float) -> None:
-        claim.timer = asyncio.get_running_loop().call_later(when - time.monotonic(), self._check, claim)
+    def _check_by(self, when: float) -> None:
+        if when < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_at = when
+            self._timer = asyncio.get_running_loop().call_later(when - time.monotonic(), self._check_all)
 
-    def _check(self, claim: Claim) -> None:
+    def _check_all(self) -> None:
+        self._timer_at, now = math.inf, time.monotonic()
+        for claim in [each for each in (*self._waiting, *self.running) if each.check_at <= now]:
+            self._check(claim, now)
+        self._check_by(min((each.check_at for each in (*self._waiting, *self.running)), default=math.inf))
+
+    def _check(self, claim: Claim, now: float) -> None:
         if claim in self._waiting:
             del self._waiting[claim]
             self._usual_seconds = None
             self._end(claim, RELEASED)
-        elif time.monotonic() < claim.renew_at:
-            self._check_at(claim, claim.renew_at)
+        elif now < claim.renew_at:
+            claim.check_at = claim.renew_at
         else:
+            claim.check_at = math.inf  # until Layby has answered
             self._answers.put(claim.replay, WORKING, partial(self._renewed, claim))
 
     def _renewed(self, claim: Claim, result: Json) -> None:
@@ -125,7 +138,8 @@ class Claims:
             return
         if result["result"] == "applied":
             claim.extend(datetime.fromisoformat(result["deadline"]))
-            self._check_at(claim, claim.renew_at)
+            claim.check_at = claim.renew_at
+            self._check_by(claim.check_at)
         else:
             claim.stopped = True
             log.warning("The claim on %r is over: no more of its events will start", claim.replay.ref)

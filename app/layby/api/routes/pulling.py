@@ -99,7 +99,8 @@ async def answer_claims(call: Call, name: NameInPath, body: AnswersIn) -> Respon
     reports = [report for report in sent if isinstance(report, Report)]
     receipts = await call.services.pulling.completer.report(reports)
     if any(receipt.applied and receipt.deadline is None for receipt in receipts):
-        call.services.hints.give(name)  # a slot is free, and an entry may need scheduling
+        call.services.pulling.long_polls.made_room(name)
+        call.services.hints.give(name)  # for the workers at other nodes, and an entry may need scheduling
     in_order = iter(receipts)
     return respond(
         AnswerResults(results=[_result(it if isinstance(it, Refusal) else next(in_order)) for it in sent])
