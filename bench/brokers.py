@@ -70,7 +70,7 @@ def _compare(rig, size, broker, kind, bare, adapter):
 
 
 def _rate(size, kind, url, loop, work):
-    """Messages a second, from the handler's first call to its last."""
+    """Messages a second, by the handler's calls. The first tenth are untimed: the loop is starting."""
     source, stop, times = kind(url, f"bench-{uuid.uuid4().hex}").create(), threading.Event(), []
     payments = ({"order": f"o-{n % AGGREGATES}", "amount": n, "note": "x" * 200} for n in range(size))
     source.publish((payment["order"], json.dumps(payment).encode()) for payment in payments)
@@ -82,7 +82,8 @@ def _rate(size, kind, url, loop, work):
             stop.set()
 
     loop(source, handle, stop)
-    return (size - 1) / (times[size - 1] - times[0])
+    first, last = size // 10, size - 1
+    return (last - first) / (times[last] - times[first])
 
 
 def _adapter(source, handle, stop, layby):
