@@ -1,7 +1,7 @@
 """An aggregate and its events, as far as Layby needs to know them."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
@@ -51,7 +51,7 @@ def ref_from_json(json: Mapping[str, Any]) -> Ref:
     return Ref(json["aggregate"], json["id"], context=json["context"], tenant=json["tenant"])
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, slots=True)
 class Event(Generic[Data]):
     """One of your events, with its aggregate and what tells it from the others: an id, or a point.
 
@@ -75,43 +75,24 @@ class Event(Generic[Data]):
     version: int | None = None
     position: int | None = None
     partition: int | None = None
-    id: str | int | UUID | None = None
-    headers: Mapping[str, Any] = field(default_factory=dict, hash=False)
     metadata: Mapping[str, Any] | None = None
     traceparent: str | None = None
+    # A pickle has the fields in this order, so new ones go last.
+    id: str | int | UUID | None = None
+    headers: Mapping[str, Any] = field(default_factory=dict, hash=False)
     edited: bool = False
 
-    def __init__(
-        self,
-        ref: Ref,
-        data: Data,
-        *,
-        version: int | None = None,
-        position: int | None = None,
-        partition: int | None = None,
-        id: str | int | UUID | None = None,
-        headers: Mapping[str, Any] | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        traceparent: str | None = None,
-        edited: bool = False,
-    ) -> None:
-        # One is made for every message, and a dataclass's own, which sets each field alone, is twice as slow.
-        fields = {
-            "ref": ref,
-            "data": data,
-            "version": version,
-            "position": position,
-            "partition": partition,
-            "id": id if id is None or type(id) is str else _text(id, "An event's id"),
-            "headers": {} if headers is None else headers,
-            "metadata": metadata,
-            "traceparent": traceparent,
-            "edited": edited,
-        }
-        _set(self, "__dict__", fields)
-        self.__post_init__()
+    def __setstate__(self, state: list[Any]) -> None:
+        """A pickle of the first release ends before `id`."""
+        given = dict(zip((each.name for each in fields(self)), state, strict=False))
+        for name, value in {"id": None, "headers": {}, "edited": False, **given}.items():
+            _set(self, name, value)
 
     def __post_init__(self) -> None:
+        if self.id is not None and type(self.id) is not str:
+            _set(self, "id", _text(self.id, "An event's id"))
+        if self.headers is None:  # as most brokers' libraries give it
+            _set(self, "headers", {})
         if self.version is None and self.position is None and not self.id:
             raise ValueError("An event needs a version or a position, or an id")
         if self.position is not None and self.partition is None:
