@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from layby_client.events import Event
-from layby_client.gate import BaseGate, Outcome
+from layby_client.events import Event, Ref
+from layby_client.gate import Outcome
 
 Message = TypeVar("Message")
 Receipt = TypeVar("Receipt")
@@ -19,8 +19,8 @@ MAX_BATCH, SMALL_BATCH = 500, 100
 BATCH_SECONDS = 1.0
 
 
-def batch_size(gate: BaseGate[Any]) -> int:
-    return SMALL_BATCH if gate.nothing_parked else MAX_BATCH
+def batch_size(nothing_parked: bool) -> int:
+    return SMALL_BATCH if nothing_parked else MAX_BATCH
 
 
 class Interrupted(Exception):
@@ -45,6 +45,9 @@ class Backlog(Generic[Message, Receipt]):
 
     def add(self, event: Event[Message], receipt: Receipt) -> None:
         self._items.append((event, receipt))
+
+    def refs(self) -> set[Ref]:
+        return {event.ref for event, _ in self._items}
 
     def drop(self, lost: Callable[[Message], bool]) -> None:
         """Forget the messages that the broker has taken back."""

@@ -65,9 +65,9 @@ class BaseGate(Mode, Generic[T]):
         await self._load()
 
     @operation
-    async def check(self, refs: Iterable[Ref]) -> None:
+    async def check(self, refs: Iterable[Ref]) -> set[Ref]:
         """Learn which of `refs` are parked: what `ask` does for each batch, done once for several."""
-        await self._check(set(refs))
+        return await self._check(set(refs))
 
     @operation
     async def process(self, event: Event[T] | Event[bytes], *, failed: Exception | None = None) -> Outcome:
@@ -83,7 +83,7 @@ class BaseGate(Mode, Generic[T]):
 
     @operation
     async def process_batch(
-        self, events: Iterable[Event[T] | Event[bytes]], *, done: Done | None = None
+        self, events: Iterable[Event[T] | Event[bytes]], *, done: Done | None = None, checked: bool = False
     ) -> list[Outcome]:
         """Like `process` for each, with their holds in one request.
 
@@ -91,8 +91,9 @@ class BaseGate(Mode, Generic[T]):
             events: In order. That order is kept within each aggregate, but not between them.
             done: Called with each event and its outcome as soon as it may be acknowledged, which tells
                 how far a batch had come if this raises.
+            checked: With `ask`, that `check` has been given their refs since they arrived.
         """
-        return await self._process(list(events), done=done)
+        return await self._process(list(events), done=done, checked=checked)
 
     def _want_load(self) -> None:
         with self._lock:
@@ -115,13 +116,18 @@ class BaseGate(Mode, Generic[T]):
         return parked
 
     async def _process(
-        self, events: list[Event[Any]], *, failed: Exception | None = None, done: Done | None = None
+        self,
+        events: list[Event[Any]],
+        *,
+        failed: Exception | None = None,
+        done: Done | None = None,
+        checked: bool = False,
     ) -> list[Outcome]:
         if self._codec is None and not all(map(has_point, events)):
             raise ValueError("An event with only an id must be stored in Layby: use a Subscriber, or a codec")
-        if self._ask:
+        if self._ask and not checked:
             await self._check({event.ref for event in events})
-        elif self._served < self._wanted:
+        elif not self._ask and self._served < self._wanted:
             await self._load()
         outcomes: list[Outcome] = ["held"] * len(events)
         waiting = list(enumerate(events))

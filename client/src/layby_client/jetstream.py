@@ -142,7 +142,8 @@ class _Inbox:
 
     async def run(self, subscriber: AsyncSubscriber[Message]) -> None:
         while self._in_step():
-            for sequence in sorted(self._arrivals)[: max(0, batch_size(subscriber) - len(self._backlog))]:
+            room = max(0, batch_size(subscriber.nothing_parked) - len(self._backlog))
+            for sequence in sorted(self._arrivals)[:room]:
                 self._take(self._arrivals.pop(sequence))
             if not self._backlog:
                 await self._listen()

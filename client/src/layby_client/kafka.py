@@ -100,7 +100,8 @@ class _Member:
             # Lost partitions go to `on_revoke` as well, and librdkafka commits nothing for them.
             self._consumer.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
             while not self._stop.is_set():
-                timeout, wanted = 0 if self._backlog else POLL_SECONDS, batch_size(self._subscriber)
+                timeout = 0 if self._backlog else POLL_SECONDS
+                wanted = batch_size(self._subscriber.nothing_parked)
                 while self._poll(timeout) and len(self._backlog) < wanted:
                     timeout = 0
                 if self._backlog:

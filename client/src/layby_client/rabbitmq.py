@@ -4,6 +4,7 @@ import base64
 import logging
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -19,7 +20,7 @@ from pika.connection import Parameters
 from pika.exceptions import AMQPError, ChannelWrongStateError, ConsumerCancelled
 from pika.spec import Basic, BasicProperties
 
-from layby_client.backlog import MAX_BATCH, Backlog, Interrupted, batch_size
+from layby_client.backlog import BATCH_SECONDS, MAX_BATCH, Backlog, Interrupted, batch_size
 from layby_client.codecs import Payload
 from layby_client.events import Event, Ref
 from layby_client.messages import Intake, as_id, fitting_id
@@ -81,7 +82,7 @@ def consume(
         if stopping.wait(seconds):
             raise Interrupted
 
-    subscriber = Subscriber(subscription, intake.handle, codec=_Packer(), wait=wait, **options)
+    subscriber = Subscriber(subscription, intake.handle, codec=_Packer(), ask=ask, wait=wait, **options)
     with subscriber, suppress(Interrupted):
         started = False
         while not stopping.is_set():
@@ -89,8 +90,7 @@ def consume(
                 with _open_channel(parameters) as channel:
                     consumer = _Consumer(channel, queue, prefetch, intake, ask)
                     started = True
-                    if not ask:
-                        subscriber.assign()
+                    subscriber.assign()
                     log.info("Subscribed to RabbitMQ's queue %r", queue)
                     while not stopping.is_set():
                         consumer.step(subscriber)
@@ -127,15 +127,15 @@ class _Consumer:
         self._backlog: Backlog[Message, int] = Backlog(still_ours=lambda: channel.is_open)
         self._arrivals: SimpleQueue[tuple[Basic.Deliver, BasicProperties, bytes]] = SimpleQueue()
         self._cancelled = threading.Event()
+        self._batch_size, self._refill_at = MAX_BATCH, 0.0
         channel.add_on_cancel_callback(lambda _: self._cancelled.set())
         channel.basic_qos(prefetch_count=prefetch)
         channel.basic_consume(queue, lambda _, *delivery: self._arrivals.put(delivery))
 
     def step(self, subscriber: Subscriber[Message]) -> None:
-        if not self._backlog:  # Not before, so that one question to Layby serves as many as it can.
-            refs = {event.ref for event in self._take_arrivals()}
-            if refs and self._ask:
-                subscriber.check(refs)
+        # No sooner, so that one question to Layby serves several batches.
+        if not self._backlog or time.monotonic() > self._refill_at:
+            self._refill(subscriber)
         if not self._channel.is_open:
             raise ChannelWrongStateError("The channel has closed")
         if self._cancelled.is_set():
@@ -143,20 +143,22 @@ class _Consumer:
         if not self._backlog:
             return
         try:
-            with self._backlog.batch(batch_size(subscriber)) as events:
-                subscriber.process_batch(events, done=self._backlog.settle)
+            with self._backlog.batch(self._batch_size) as events:
+                subscriber.process_batch(events, done=self._backlog.settle, checked=True)
         finally:
             if (tags := self._backlog.take_receipts()) and self._channel.is_open:
                 self._channel.basic_ack(tags[-1], multiple=True)
 
-    def _take_arrivals(self) -> list[Event[Message]]:
-        try:
-            first = self._take(*self._arrivals.get(timeout=POLL_SECONDS))
-        except Empty:
-            return []
-        return [first, *(self._take(*self._arrivals.get()) for _ in range(self._arrivals.qsize()))]
+    def _refill(self, subscriber: Subscriber[Message]) -> None:
+        if not self._backlog:
+            with suppress(Empty):
+                self._receive(*self._arrivals.get(timeout=POLL_SECONDS))
+        for _ in range(self._arrivals.qsize()):
+            self._receive(*self._arrivals.get())
+        clear = not subscriber.check(self._backlog.refs()) if self._ask else subscriber.nothing_parked
+        self._batch_size, self._refill_at = batch_size(clear), time.monotonic() + BATCH_SECONDS
 
-    def _take(self, delivery: Any, basic: BasicProperties, body: bytes) -> Event[Message]:
+    def _receive(self, delivery: Any, basic: BasicProperties, body: bytes) -> None:
         properties = {name: value for name, value in vars(basic).items() if value is not None}
         headers = properties.pop("headers", {})
         message = _message(delivery.exchange, delivery.routing_key, body, headers, properties)
@@ -164,7 +166,6 @@ class _Consumer:
         id = basic.message_id or f"{self._name}-{delivery.delivery_tag}"
         event = self._intake.event(message, fitting_id(id) if isinstance(id, str) else as_id(id))
         self._backlog.add(event, delivery.delivery_tag)
-        return event
 
 
 def _message(
