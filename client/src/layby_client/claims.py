@@ -12,14 +12,13 @@ from layby_client.answers import Answers
 from layby_client.callback import Replay, seconds_until
 from layby_client.events import Json
 from layby_client.progress import Progress, failed
+from layby_client.wire import BATCH_ITEMS
 
 log = logging.getLogger("layby_client")
 
 # Quick handlers would wait for a request after every few claims, so this many seconds of work are claimed
 # ahead. A claim that has waited much longer than that goes back, for another worker to take.
 WORK_AHEAD, LONGEST_WAIT = 0.2, 1.0
-MOST_AHEAD = 1_000
-MOST_A_REQUEST = 250  # Few enough that Layby claims one lot while the one before it runs and is answered.
 RENEW_WITHIN = 30  # seconds: after a minute's silence, Layby takes a worker to have gone
 RELEASED, WORKING = {"outcome": "released"}, {"outcome": "working"}
 
@@ -65,9 +64,9 @@ class Claims:
         """How many to claim now. It is 0 until a request is worth making."""
         ahead = 0
         if self._usual_seconds:
-            ahead = min(int(self._concurrency * WORK_AHEAD / self._usual_seconds), MOST_AHEAD)
+            ahead = min(int(self._concurrency * WORK_AHEAD / self._usual_seconds), BATCH_ITEMS)
         room = self._concurrency + ahead - len(self.running) - len(self._waiting)
-        return min(room, MOST_A_REQUEST) if room > ahead // 2 else 0
+        return min(room, BATCH_ITEMS) if room > ahead // 2 else 0
 
     def add(self, replays: list[Replay]) -> None:
         for replay in replays:
