@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import compress, islice
 from typing import Generic, TypeVar
 
 from layby_client.events import Event, Ref
@@ -36,29 +36,33 @@ class Backlog(Generic[Message, Receipt]):
 
     def __init__(self, still_ours: Callable[[], bool] = lambda: True) -> None:
         self._still_ours = still_ours
-        self._items: deque[tuple[Event[Message], Receipt]] = deque()
+        self._events: deque[Event[Message]] = deque()
+        self._receipts: deque[Receipt] = deque()
         self._settled: set[int] = set()  # By identity: a broker may give two messages that are equal.
         self._size, self._deadline = MAX_BATCH, 0.0
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._events)
 
     def add(self, event: Event[Message], receipt: Receipt) -> None:
-        self._items.append((event, receipt))
+        self._events.append(event)
+        self._receipts.append(receipt)
 
     def refs(self) -> set[Ref]:
-        return {event.ref for event, _ in self._items}
+        return {event.ref for event in self._events}
 
     def drop(self, lost: Callable[[Message], bool]) -> None:
         """Forget the messages that the broker has taken back."""
-        self._settled -= {id(event) for event, _ in self._items if lost(event.data)}
-        self._items = deque(item for item in self._items if not lost(item[0].data))
+        kept = [not lost(event.data) for event in self._events]
+        self._events = deque(compress(self._events, kept))
+        self._receipts = deque(compress(self._receipts, kept))
+        self._settled &= set(map(id, self._events))
 
     @contextmanager
     def batch(self, most: int = MAX_BATCH) -> Iterator[list[Event[Message]]]:
         """The next events to process, with `settle` as their `done`."""
         self._deadline = time.monotonic() + BATCH_SECONDS
-        unsettled = (event for event, _ in self._items if id(event) not in self._settled)
+        unsettled = (event for event in self._events if id(event) not in self._settled)
         try:
             yield list(islice(unsettled, min(self._size, most)))
         except Interrupted:
@@ -75,8 +79,7 @@ class Backlog(Generic[Message, Receipt]):
     def take_receipts(self) -> list[Receipt]:
         """Those up to the first event that isn't settled, so that the last may stand for them all."""
         receipts = []
-        while self._items and id(self._items[0][0]) in self._settled:
-            event, receipt = self._items.popleft()
-            self._settled.remove(id(event))
-            receipts.append(receipt)
+        while self._events and id(self._events[0]) in self._settled:
+            self._settled.remove(id(self._events.popleft()))
+            receipts.append(self._receipts.popleft())
         return receipts

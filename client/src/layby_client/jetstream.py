@@ -10,7 +10,6 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from nats.aio.client import Client
@@ -23,7 +22,7 @@ from nats.js.errors import APIError
 from layby_client.backlog import Backlog, batch_size
 from layby_client.codecs import Payload
 from layby_client.events import Event, Ref
-from layby_client.messages import Intake, fitting_id
+from layby_client.messages import Intake, fitting_id, read_only
 from layby_client.subscriber import AsyncSubscriber
 
 __all__ = ["Message", "consume"]
@@ -204,8 +203,7 @@ class _Inbox:
     def _take(self, arrival: _Arrival) -> None:
         delivery, stream, sequence, nanoseconds = arrival
         time = datetime.fromtimestamp(nanoseconds / 1e9, UTC)
-        # Read-only headers, so that a handler that fails can't have changed what is parked.
-        headers = MappingProxyType(delivery.headers or {})
+        headers = read_only(delivery.headers)
         message = Message(stream, sequence, time, delivery.subject, delivery.data, headers)
         # The time tells a message from the one that had its sequence before the stream was made anew.
         id = f"{stream}/{sequence}@{nanoseconds // 1_000_000}"
@@ -245,5 +243,5 @@ class _Packer:
             datetime.fromisoformat(envelope.get("timestamp", "1970-01-01T00:00Z")),
             envelope.get("subject", ""),
             payload.body or b"",
-            MappingProxyType(envelope.get("headers", {})),
+            read_only(envelope.get("headers")),
         )

@@ -2,10 +2,11 @@
 
 import base64
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Generic, TypeVar
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar
 
 from layby_client.events import Event, Ref
 from layby_client.modes import require_handler
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 UNIDENTIFIED = Ref("message", "unidentified")
 MAX_ID_BYTES = 255
 REMEMBERED_REFS = 4096  # An aggregate's events tend to come close together.
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
 class Intake(Generic[Message, Result]):
@@ -56,6 +58,11 @@ def _storable(ref: Ref) -> Ref:
         if not part.strip() or "\0" in part or len(part.encode()) > limit:
             raise ValueError(f"A ref's part {part[:40]!r} is blank, holds NUL, or is over {limit} bytes")
     return ref
+
+
+def read_only(fields: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """So that a handler that fails can't have changed what is parked."""
+    return MappingProxyType(fields) if fields else _EMPTY
 
 
 def fitting_id(text: str) -> str:

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from decimal import Decimal
 from queue import Empty, SimpleQueue
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import pika
@@ -23,7 +22,7 @@ from pika.spec import Basic, BasicProperties
 from layby_client.backlog import BATCH_SECONDS, MAX_BATCH, Backlog, Interrupted, batch_size
 from layby_client.codecs import Payload
 from layby_client.events import Event, Ref
-from layby_client.messages import Intake, as_id, fitting_id
+from layby_client.messages import Intake, as_id, fitting_id, read_only
 from layby_client.modes import require_blocking
 from layby_client.subscriber import Subscriber
 
@@ -160,19 +159,12 @@ class _Consumer:
 
     def _receive(self, delivery: Any, basic: BasicProperties, body: bytes) -> None:
         properties = {name: value for name, value in vars(basic).items() if value is not None}
-        headers = properties.pop("headers", {})
-        message = _message(delivery.exchange, delivery.routing_key, body, headers, properties)
+        headers = read_only(properties.pop("headers", None))
+        message = Message(delivery.exchange, delivery.routing_key, body, headers, read_only(properties))
         # Never a digest of the message: two that are alike would then pass for copies, and one be lost.
         id = basic.message_id or f"{self._name}-{delivery.delivery_tag}"
         event = self._intake.event(message, fitting_id(id) if isinstance(id, str) else as_id(id))
         self._backlog.add(event, delivery.delivery_tag)
-
-
-def _message(
-    exchange: str, routing_key: str, body: bytes, headers: dict[str, Any], properties: dict[str, Any]
-) -> Message:
-    """Read-only, so that a handler that fails can't have changed what is parked."""
-    return Message(exchange, routing_key, body, MappingProxyType(headers), MappingProxyType(properties))
 
 
 class _Packer:
@@ -185,12 +177,12 @@ class _Packer:
 
     def unpack(self, payload: Payload) -> Message:
         envelope = _field_from_json(payload.headers or {})  # An operator's edit may leave any of it out.
-        return _message(
+        return Message(
             envelope.get("exchange", ""),
             envelope.get("routing_key", ""),
             payload.body or b"",
-            envelope.get("headers", {}),
-            envelope.get("properties", {}),
+            read_only(envelope.get("headers")),
+            read_only(envelope.get("properties")),
         )
 
 
