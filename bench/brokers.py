@@ -9,6 +9,7 @@ and so shows the adapter's fixed cost.
 
 import asyncio
 import json
+import statistics
 import threading
 import time
 import uuid
@@ -55,8 +56,12 @@ def _compare(rig, size, broker, kind, bare, adapter):
             connection.execute("INSERT INTO payments VALUES (%(order)s, %(amount)s, %(note)s)", payment)
 
         def rates(work, count=size):
+            """Of all rounds together: a median would hide a garbage collection that only some have."""
             loops = partial(adapter, layby=(node.url, node.token)), bare
-            return rig.in_turn(*(partial(_rate, count, kind, server.url, loop, work) for loop in loops))
+            rounds = [
+                [_rate(count, kind, server.url, loop, work) for loop in loops] for _ in range(rig.rounds)
+            ]
+            return [statistics.harmonic_mean(each) for each in zip(*rounds, strict=True)]
 
         connection.execute("CREATE TABLE payments (order_id text, amount int, note text)")
         report(
