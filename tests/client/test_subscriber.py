@@ -214,17 +214,6 @@ def test_asking_sees_anothers_park_and_uploads_only_what_is_held(client, layby, 
     ]
 
 
-def test_one_check_serves_several_batches_and_nothing_else_is_read(client, layby, name):
-    with Layby(layby.url, layby.token) as another:
-        parking(another, name).process(message(1))
-    sent = []
-    client._http.event_hooks["request"] = [lambda request: sent.append(request.url.path)]
-    asking, arrived = parking(client, name, repr, ask=True), [message(2, "free", OTHER), message(3, "behind")]
-    assert asking.check(event.ref for event in arrived) == {ORDER}
-    assert [asking.process_batch([event], checked=True) for event in arrived] == [["handled"], ["held"]]
-    assert sent == ["/v1/holds/check", "/v1/holds"]
-
-
 def test_a_loop_may_call_the_handler_itself_while_nothing_is_parked(
     client, layby, name, monkeypatch, eventually
 ):

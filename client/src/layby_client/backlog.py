@@ -7,20 +7,14 @@ from contextlib import contextmanager
 from itertools import compress, islice
 from typing import Generic, TypeVar
 
-from layby_client.events import Event, Ref
+from layby_client.events import Event
 from layby_client.gate import Outcome
 
 Message = TypeVar("Message")
 Receipt = TypeVar("Receipt")
 
-# A batch's holds share a request, so it is large while anything is parked. Otherwise it is small enough that
-# its events are gone before the garbage collector has to look at them.
-MAX_BATCH, SMALL_BATCH = 500, 100
+MAX_BATCH = 500
 BATCH_SECONDS = 1.0
-
-
-def batch_size(nothing_parked: bool) -> int:
-    return SMALL_BATCH if nothing_parked else MAX_BATCH
 
 
 class Interrupted(Exception):
@@ -48,9 +42,6 @@ class Backlog(Generic[Message, Receipt]):
         self._events.append(event)
         self._receipts.append(receipt)
 
-    def refs(self) -> set[Ref]:
-        return {event.ref for event in self._events}
-
     def drop(self, lost: Callable[[Message], bool]) -> None:
         """Forget the messages that the broker has taken back."""
         kept = [not lost(event.data) for event in self._events]
@@ -59,12 +50,12 @@ class Backlog(Generic[Message, Receipt]):
         self._settled &= set(map(id, self._events))
 
     @contextmanager
-    def batch(self, most: int = MAX_BATCH) -> Iterator[list[Event[Message]]]:
+    def batch(self) -> Iterator[list[Event[Message]]]:
         """The next events to process, with `settle` as their `done`."""
         self._deadline = time.monotonic() + BATCH_SECONDS
         unsettled = (event for event in self._events if id(event) not in self._settled)
         try:
-            yield list(islice(unsettled, min(self._size, most)))
+            yield list(islice(unsettled, self._size))
         except Interrupted:
             self._size = 1  # Holds come last in a batch, so only one that runs to its end settles them.
         else:

@@ -65,11 +65,6 @@ class BaseGate(Mode, Generic[T]):
         await self._load()
 
     @operation
-    async def check(self, refs: Iterable[Ref]) -> set[Ref]:
-        """Learn which of `refs` are parked: what `ask` does for each batch, done once for several."""
-        return await self._check(set(refs))
-
-    @operation
     async def process(self, event: Event[T] | Event[bytes], *, failed: Exception | None = None) -> Outcome:
         """See an event "handled", "parked" or "held". Acknowledge it only once this has returned.
 
@@ -83,7 +78,7 @@ class BaseGate(Mode, Generic[T]):
 
     @operation
     async def process_batch(
-        self, events: Iterable[Event[T] | Event[bytes]], *, done: Done | None = None, checked: bool = False
+        self, events: Iterable[Event[T] | Event[bytes]], *, done: Done | None = None
     ) -> list[Outcome]:
         """Like `process` for each, with their holds in one request.
 
@@ -91,9 +86,8 @@ class BaseGate(Mode, Generic[T]):
             events: In order. That order is kept within each aggregate, but not between them.
             done: Called with each event and its outcome as soon as it may be acknowledged, which tells
                 how far a batch had come if this raises.
-            checked: With `ask`, that `check` has been given their refs since they arrived.
         """
-        return await self._process(list(events), done=done, checked=checked)
+        return await self._process(list(events), done=done)
 
     def _want_load(self) -> None:
         with self._lock:
@@ -116,18 +110,13 @@ class BaseGate(Mode, Generic[T]):
         return parked
 
     async def _process(
-        self,
-        events: list[Event[Any]],
-        *,
-        failed: Exception | None = None,
-        done: Done | None = None,
-        checked: bool = False,
+        self, events: list[Event[Any]], *, failed: Exception | None = None, done: Done | None = None
     ) -> list[Outcome]:
         if self._codec is None and not all(map(has_point, events)):
             raise ValueError("An event with only an id must be stored in Layby: use a Subscriber, or a codec")
-        if self._ask and not checked:
+        if self._ask:
             await self._check({event.ref for event in events})
-        elif not self._ask and self._served < self._wanted:
+        elif self._served < self._wanted:
             await self._load()
         outcomes: list[Outcome] = ["held"] * len(events)
         waiting = list(enumerate(events))

@@ -19,7 +19,7 @@ from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, Header
 from nats.js.errors import APIError
 
-from layby_client.backlog import Backlog, batch_size
+from layby_client.backlog import Backlog
 from layby_client.codecs import Payload
 from layby_client.events import Event, Ref
 from layby_client.messages import Intake, fitting_id, read_only
@@ -141,8 +141,7 @@ class _Inbox:
 
     async def run(self, subscriber: AsyncSubscriber[Message]) -> None:
         while self._in_step():
-            room = max(0, batch_size(subscriber.nothing_parked) - len(self._backlog))
-            for sequence in sorted(self._arrivals)[:room]:
+            for sequence in sorted(self._arrivals):
                 self._take(self._arrivals.pop(sequence))
             if not self._backlog:
                 await self._listen()

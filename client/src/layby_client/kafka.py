@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
-from layby_client.backlog import Backlog, Interrupted, batch_size
+from layby_client.backlog import MAX_BATCH, Backlog, Interrupted
 from layby_client.codecs import Payload
 from layby_client.events import Event, Ref
 from layby_client.messages import REMEMBERED_REFS, Intake, as_id, bytes_from_json, bytes_to_json, fitting_id
@@ -101,8 +101,7 @@ class _Member:
             self._consumer.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
             while not self._stop.is_set():
                 timeout = 0 if self._backlog else POLL_SECONDS
-                wanted = batch_size(self._subscriber.nothing_parked)
-                while self._poll(timeout) and len(self._backlog) < wanted:
+                while self._poll(timeout) and len(self._backlog) < MAX_BATCH:
                     timeout = 0
                 if self._backlog:
                     self._process()

@@ -4,7 +4,6 @@ import base64
 import logging
 import secrets
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -19,7 +18,7 @@ from pika.connection import Parameters
 from pika.exceptions import AMQPError, ChannelWrongStateError, ConsumerCancelled
 from pika.spec import Basic, BasicProperties
 
-from layby_client.backlog import BATCH_SECONDS, MAX_BATCH, Backlog, Interrupted, batch_size
+from layby_client.backlog import MAX_BATCH, Backlog, Interrupted
 from layby_client.codecs import Payload
 from layby_client.events import Event, Ref
 from layby_client.messages import Intake, as_id, fitting_id, read_only
@@ -65,9 +64,9 @@ def consume(
         parameters: An `amqp://` URL, or pika's connection parameters.
         queue: One that exists. With several consumers, order needs `x-single-active-consumer`.
         ref: Names a message's aggregate, or gives None for one that needs no order.
-        prefetch: How many messages may be unacknowledged.
-        ask: Ask Layby about all that arrives, since nothing tells a consumer that it has become the active
-            one. Without, what is parked is read at a channel's first message. That is safe only with a single
+        prefetch: How many messages may be unacknowledged. By default one batch arrives while another is run.
+        ask: Ask Layby about every batch, since nothing tells a consumer that it has become the active one.
+            Without, what is parked is read at a channel's first message. That is safe only with a single
             active consumer, and no consumer priorities.
         stop: Set it to make this return. Ctrl-C ends it as well.
         options: For the `Subscriber`, such as `layby`, `tries` and `concurrency`.
@@ -81,13 +80,14 @@ def consume(
         if stopping.wait(seconds):
             raise Interrupted
 
-    subscriber = Subscriber(subscription, intake.handle, codec=_Packer(), ask=ask, wait=wait, **options)
-    with subscriber, suppress(Interrupted):
+    with Subscriber(
+        subscription, intake.handle, codec=_Packer(), ask=ask, wait=wait, **options
+    ) as subscriber:
         started = False
         while not stopping.is_set():
             try:
                 with _open_channel(parameters) as channel:
-                    consumer = _Consumer(channel, queue, prefetch, intake, ask)
+                    consumer = _Consumer(channel, queue, prefetch, intake)
                     started = True
                     subscriber.assign()
                     log.info("Subscribed to RabbitMQ's queue %r", queue)
@@ -118,23 +118,22 @@ def _open_channel(parameters: Parameters) -> Iterator[Channel]:
 class _Consumer:
     """The deliveries of one channel. When it closes, the broker takes back all that are unacknowledged."""
 
-    def __init__(
-        self, channel: Channel, queue: str, prefetch: int, intake: Intake[Message, object], ask: bool
-    ) -> None:
-        self._channel, self._intake, self._ask = channel, intake, ask
+    def __init__(self, channel: Channel, queue: str, prefetch: int, intake: Intake[Message, object]) -> None:
+        self._channel, self._intake = channel, intake
         self._name = secrets.token_hex(16)  # With a delivery tag, it makes an id for a message that has none.
         self._backlog: Backlog[Message, int] = Backlog(still_ours=lambda: channel.is_open)
         self._arrivals: SimpleQueue[tuple[Basic.Deliver, BasicProperties, bytes]] = SimpleQueue()
         self._cancelled = threading.Event()
-        self._batch_size, self._refill_at = MAX_BATCH, 0.0
         channel.add_on_cancel_callback(lambda _: self._cancelled.set())
         channel.basic_qos(prefetch_count=prefetch)
         channel.basic_consume(queue, lambda _, *delivery: self._arrivals.put(delivery))
 
     def step(self, subscriber: Subscriber[Message]) -> None:
-        # No sooner, so that one question to Layby serves several batches.
-        if not self._backlog or time.monotonic() > self._refill_at:
-            self._refill(subscriber)
+        if not self._backlog:
+            with suppress(Empty):
+                self._receive(*self._arrivals.get(timeout=POLL_SECONDS))
+        for _ in range(self._arrivals.qsize()):
+            self._receive(*self._arrivals.get())
         if not self._channel.is_open:
             raise ChannelWrongStateError("The channel has closed")
         if self._cancelled.is_set():
@@ -142,20 +141,11 @@ class _Consumer:
         if not self._backlog:
             return
         try:
-            with self._backlog.batch(self._batch_size) as events:
-                subscriber.process_batch(events, done=self._backlog.settle, checked=True)
+            with self._backlog.batch() as events:
+                subscriber.process_batch(events, done=self._backlog.settle)
         finally:
             if (tags := self._backlog.take_receipts()) and self._channel.is_open:
                 self._channel.basic_ack(tags[-1], multiple=True)
-
-    def _refill(self, subscriber: Subscriber[Message]) -> None:
-        if not self._backlog:
-            with suppress(Empty):
-                self._receive(*self._arrivals.get(timeout=POLL_SECONDS))
-        for _ in range(self._arrivals.qsize()):
-            self._receive(*self._arrivals.get())
-        clear = not subscriber.check(self._backlog.refs()) if self._ask else subscriber.nothing_parked
-        self._batch_size, self._refill_at = batch_size(clear), time.monotonic() + BATCH_SECONDS
 
     def _receive(self, delivery: Any, basic: BasicProperties, body: bytes) -> None:
         properties = {name: value for name, value in vars(basic).items() if value is not None}
