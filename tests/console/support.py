@@ -13,6 +13,11 @@ def refresh(page):
     page.evaluate("dispatchEvent(new Event('focus'))")
 
 
+def sign_out(page, refusals):
+    refusals.append("401")  # of a read that is under way
+    press(page, "Sign out")
+
+
 def sign_in(page, token):
     page.get_by_label("Token").fill(f" {token} ")
     page.keyboard.press("Enter")

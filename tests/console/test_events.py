@@ -7,7 +7,7 @@ import subprocess
 
 from playwright.sync_api import expect
 
-from tests.console.support import press, refresh, sign_in
+from tests.console.support import press, refresh, sign_in, sign_out
 from tests.support.api import ref
 from tests.support.programs import require
 from tests.support.subscriber import HANDLED, failed
@@ -29,7 +29,7 @@ def test_an_event_is_seen_exported_mended_and_retried(page, visit, refusals, lay
 
     visit(f"entries/{id}", "viewer")
     expect(failing).to_contain_text("Only an operator or an admin can read an event.")
-    press(page, "Sign out")
+    sign_out(page, refusals)
     sign_in(page, layby.token)
     expect(failing.get_by_label("Body")).to_contain_text('"total": 12.50, "id": 9007199254740993,')
     expect(failing.get_by_label("Body")).to_contain_text("<img src=x")
@@ -64,14 +64,14 @@ def test_an_event_is_seen_exported_mended_and_retried(page, visit, refusals, lay
     assert (call.data["events"][0]["body"], call.data["events"][0]["headers"]) == (mended, event["headers"])
 
 
-def test_the_guide_ends_with_an_entry_resolved_and_is_only_the_admins(start_node, page):
+def test_the_guide_ends_with_an_entry_resolved_and_is_only_the_admins(start_node, page, refusals):
     node, heading = start_node(), page.get_by_role("heading", level=1)
     page.goto(node.url)
     sign_in(page, node.post("/v1/tokens", name="acme", role="operator", tenants=["acme"])["token"])
     expect(page.locator("main")).to_have_text(
         "Nothing that you can see is parkedThis token sees only tenant acme."
     )
-    press(page, "Sign out")
+    sign_out(page, refusals)
 
     sign_in(page, node.token)
     expect(heading).to_have_text("Nothing is parked yet")

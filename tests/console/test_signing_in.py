@@ -37,6 +37,21 @@ def test_nothing_of_one_user_is_left_for_the_next(page, visit, refusals, layby, 
     expect(page.get_by_role("dialog")).to_be_hidden()
 
 
+def test_a_read_that_meets_the_sign_out_is_not_taken_for_a_lost_session(page, visit, refusals):
+    refusals.append("401")
+    visit("nodes")
+    held = []
+    page.route("**/console/session", lambda route: held.append(route))
+    press(page, "Sign out")
+    eventually(lambda: page.title() and held)  # a route is handed over only during a call to the page
+    ended = held[0].fetch()
+    refresh(page)
+    expect(page.get_by_text("Not up to date")).to_be_visible()
+    held[0].fulfill(response=ended)
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert [route.request.method for route in held] == ["DELETE"]
+
+
 def test_a_spent_link_is_reported_signed_in_or_not(page, refusals, layby):
     refusals.append("401")
     link = layby.url + layby.post("/console/links")["path"]

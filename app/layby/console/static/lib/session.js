@@ -51,8 +51,12 @@ export async function signIn(token) {
   if (!session.caller) tell("The browser didn't keep the session's cookie. Allow cookies for this site.");
 }
 
+let leaving = false;
+
+/** A read that is under way may be refused meanwhile, which is no news to the one who is leaving. */
 export async function signOut() {
-  await send("DELETE", "console/session");
+  leaving = true;
+  await send("DELETE", "console/session").finally(() => (leaving = false));
   become(null, null);
 }
 
@@ -99,7 +103,7 @@ let checking = false;
 
 events.addEventListener("unauthorized", async () => {
   const before = session.id;
-  if (checking || !before) return;
+  if (checking || leaving || !before) return;
   checking = true;
   await identify().finally(() => (checking = false));
   if (!session.caller) tell("Your session has ended. Sign in again.");
