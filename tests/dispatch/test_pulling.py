@@ -211,6 +211,30 @@ def test_a_bulk_retry_goes_through_the_workers(layby, name, eventually):
     assert eventually(work, 60).items() >= {"state": "finished", "resolved": 30}.items()
 
 
+def test_an_answer_wakes_the_workers_that_it_concerns_without_a_scan(start_node, later, eventually):
+    here, there = (start_node(role="api", scan_interval_ms=60_000) for _ in range(2))
+
+    def wait(node, name):
+        sql(node.database_url, "UPDATE subscriptions SET pulled_at = NULL")
+        waiting = later(claim, node, name, wait_ms=20_000)
+        wait_until_pulled(node, name, eventually)
+        return waiting
+
+    here.subscribe("full", retry_spec=QUICK, max_in_flight=1)
+    here.park_many("full", 2)
+    [first] = claim(here, "full")
+    for_room = wait(there, "full")
+    answer(here, "full", said(first, "handled"))
+    assert len(for_room.result()) == 1
+
+    here.subscribe("roomy", retry_spec=QUICK)
+    here.park("roomy")
+    [only] = claim(here, "roomy")
+    for_work = wait(here, "roomy")
+    answer(here, "roomy", said(only, "released"))
+    assert aggregates(for_work.result()) == ["o-1"]
+
+
 def test_any_node_serves_any_entry_and_a_stopping_one_ends_its_waits(start_node, later, eventually):
     nodes = [node.wait_ready() for node in [start_node(role="api", wait=False) for _ in range(2)]]
     nodes[0].subscribe("billing", retry_spec=QUICK, max_in_flight=10)

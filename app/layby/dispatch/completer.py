@@ -39,9 +39,10 @@ class Report(Struct, frozen=True):
 class Receipt(Struct, frozen=True):
     applied: bool  # false if that claim is over
     deadline: datetime | None = None  # of a claim that was renewed
+    resolved: bool = False  # true only if its entry is known to be gone
 
 
-_APPLIED = Receipt(applied=True)
+_APPLIED, _RESOLVED = Receipt(applied=True), Receipt(applied=True, resolved=True)
 
 
 class Completer:
@@ -99,7 +100,7 @@ class Completer:
                 self._observe(retry)
         rest = [report for report in reports if report.entry_id not in resolved]
         receipts = iter(await self._around(partial(self._apply_reports, rest)) if rest else ())
-        return [_APPLIED if report.entry_id in resolved else next(receipts) for report in reports]
+        return [_RESOLVED if report.entry_id in resolved else next(receipts) for report in reports]
 
     def _known_retries(self, reports: Sequence[Report]) -> list[Retry]:
         """Those that end a claim which this node handed out. Several on one entry must be taken in order."""

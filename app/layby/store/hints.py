@@ -28,12 +28,12 @@ class Hints:
     def __init__(self, database: Database, node: str) -> None:
         self._database = database
         self._node = node
-        self._topics: set[str] = set()
+        self._topics: dict[str, bool] = {}  # whether this node is to hear each too
         self._waiting = asyncio.Event()
         self._followers: list[asyncio.Queue[str]] = []
 
-    def give(self, topic: str) -> None:
-        self._topics.add(topic)
+    def give(self, topic: str, *, here: bool = True) -> None:
+        self._topics[topic] = here or self._topics.get(topic, False)
         self._waiting.set()
 
     async def follow(self) -> AsyncIterator[str]:
@@ -46,10 +46,11 @@ class Hints:
     async def send(self) -> None:
         gather = GATHER_SECONDS
         while await self._waiting.wait():
-            topics, self._topics = self._topics, set()
+            topics, self._topics = self._topics, {}
             self._waiting.clear()
-            for topic in topics:
-                self._tell(topic)
+            for topic, here in topics.items():
+                if here:
+                    self._tell(topic)
             with suppress(Unavailable):
                 async with self._database.transaction() as tx:
                     await tx.run(

@@ -98,9 +98,10 @@ async def answer_claims(call: Call, name: NameInPath, body: AnswersIn) -> Respon
     sent = [item if isinstance(item, Refusal) else _report(item, scope) for item in body.answers]
     reports = [report for report in sent if isinstance(report, Report)]
     receipts = await call.services.pulling.completer.report(reports)
-    if any(receipt.applied and receipt.deadline is None for receipt in receipts):
+    if ended := [receipt for receipt in receipts if receipt.applied and receipt.deadline is None]:
         call.services.pulling.long_polls.made_room(name)
-        call.services.hints.give(name)  # for the workers at other nodes, and an entry may need scheduling
+        # Workers at other nodes may wait for that room. Here, only an entry that stays is more news.
+        call.services.hints.give(name, here=not all(receipt.resolved for receipt in ended))
     in_order = iter(receipts)
     return respond(
         AnswerResults(results=[_result(it if isinstance(it, Refusal) else next(in_order)) for it in sent])
