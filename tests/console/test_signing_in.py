@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.support import press, refresh, sign_in
+from tests.console.support import press, refresh, sign_in, sign_out
 from tests.faults.wire import Wire
 from tests.support.programs import free_port, require
 from tests.support.waiting import eventually
@@ -38,11 +38,10 @@ def test_nothing_of_one_user_is_left_for_the_next(page, visit, refusals, layby, 
 
 
 def test_a_read_that_meets_the_sign_out_is_not_taken_for_a_lost_session(page, visit, refusals):
-    refusals.append("401")
     visit("nodes")
     held = []
     page.route("**/console/session", lambda route: held.append(route))
-    press(page, "Sign out")
+    sign_out(page, refusals)
     eventually(lambda: page.title() and held)  # a route is handed over only during a call to the page
     ended = held[0].fetch()
     refresh(page)
